@@ -1,0 +1,1 @@
+"""The autograd reference, the comparison and the diagnosis."""

@@ -1,0 +1,1 @@
+"""Built-in sets, users' files, splits and scaling."""

@@ -1,0 +1,1 @@
+"""From run configs to stacks, workers and histories."""
