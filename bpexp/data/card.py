@@ -1,0 +1,73 @@
+"""Everything about a data set except its rows. A study stores it, and `predict` reads new rows by it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+Label = str | int | float | bool
+Splitting = Literal["random", "official", "fixed_test", "all_rows"]
+
+UNBALANCED_RATIO = 1.5  # of the largest class to the smallest
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the columns of a table become network inputs."""
+
+    columns: tuple[str, ...] = ()  # all of the source's, in its order
+    inputs: tuple[str, ...] = ()  # those that the network sees
+    categories: dict[str, list[str]] = field(default_factory=dict)  # of each one-hot input
+    settings: dict[str, Any] = field(default_factory=dict)  # the `data.*` that new files are read with too
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        names: list[str] = []
+        for column in self.inputs:
+            names += [f"{column}={category}" for category in self.categories.get(column, ())] or [column]
+        return tuple(names)
+
+    @property
+    def one_hot(self) -> list[bool]:
+        """For each feature, whether it stands for a category."""
+        return [name in self.categories for name in self.inputs for _ in self.categories.get(name, [name])]
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    fingerprint: str  # of the content, not of the path
+    features: tuple[str, ...]  # one name per network input
+    classes: tuple[Label, ...]  # the original labels; () for regression
+    targets: tuple[str, ...]
+    splitting: Splitting
+    sizes: tuple[int, int, int]  # training, validation and test rows
+    class_counts: tuple[int, ...]
+    notes: tuple[str, ...]  # the lines shown before training
+    layout: Layout = field(default_factory=Layout, hash=False)
+
+    @property
+    def regression(self) -> bool:
+        return not self.classes
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes or self.targets)
+
+    @property
+    def unbalanced(self) -> bool:
+        return not self.regression and max(self.class_counts) > UNBALANCED_RATIO * min(self.class_counts)
+
+    @property
+    def majority(self) -> float:
+        """The accuracy of always answering with the largest class; NaN for regression."""
+        return float("nan") if self.regression else max(self.class_counts) / sum(self.class_counts)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"layout": dict(vars(self.layout))}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**_with_tuples(stored) | {"layout": Layout(**_with_tuples(stored["layout"]))})
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}

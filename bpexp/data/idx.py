@@ -1,0 +1,129 @@
+"""MNIST and Fashion-MNIST, from their four IDX files."""
+
+import math
+import struct
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BufferedIOBase
+from pathlib import Path
+
+import numpy as np
+from isal import igzip, isal_zlib
+
+from bpexp.data.builtin import numbered
+from bpexp.data.dataset import Dataset, Target, assemble
+from bpexp.errors import InputError
+
+FILES = (
+    "train-images-idx3-ubyte",
+    "t10k-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-labels-idx1-ubyte",
+)
+_MAX_BYTES = 1 << 32
+
+
+@dataclass(frozen=True)
+class Mirror:
+    url: str
+    md5: tuple[str, ...]  # of each of FILES, gzipped, as torchvision lists them
+
+
+MIRRORS = {
+    "mnist": Mirror(
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        (
+            "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "9fb629c4189551a2d022fa330f9573f3",
+            "d53e105ee54ea40749a09fcbcd1e9432",
+            "ec29112dd5afa0611ce80d1b7f02629c",
+        ),
+    ),
+    "fashion_mnist": Mirror(
+        "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+        (
+            "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "bef4ecab320f06d8554ea6380940ec79",
+            "25c81989df183df01b3e8a0aad5dffbe",
+            "bb300cfdad3c16e7a12a480ee83cd310",
+        ),
+    ),
+}
+
+
+def load_images(name: str, folder: str | None) -> Dataset:
+    paths = [_find(Path(folder).expanduser(), file) for file in FILES] if folder else _download(name)
+    x, test_images = _read_pair(*paths[:2], axes=3)
+    labels, test_labels = _read_pair(*paths[2:], axes=1)
+    if (len(x), test_images) != (len(labels), test_labels):
+        raise InputError(f"the images and the labels in {paths[0].parent} differ in number.")
+    classes, y = np.unique(labels.ravel(), return_inverse=True)
+    target = Target(("label",), y, tuple(classes.tolist()))
+    layout = numbered("pixel", x.shape[1], "label")
+    return assemble(name, x, target, layout, splitting="official", test_rows=test_images, white=255)
+
+
+def _find(folder: Path, file: str) -> Path:
+    for spelling in (file, file.replace("-idx", ".idx"), f"{file}.gz"):  # unpacked files read faster
+        if (folder / spelling).is_file():
+            return folder / spelling
+    raise InputError(
+        f"there is no {file} or {file}.gz in {folder}.\n"
+        "Set data.path to the folder with the four IDX files, or leave it out to download them."
+    )
+
+
+def _download(name: str) -> list[Path]:
+    import pooch
+
+    mirror, cache = MIRRORS[name], pooch.os_cache("bpexp") / name
+    try:
+        return [
+            Path(pooch.retrieve(f"{mirror.url}{file}.gz", f"md5:{md5}", fname=f"{file}.gz", path=cache))
+            for file, md5 in zip(FILES, mirror.md5, strict=True)
+        ]
+    except (OSError, ValueError) as error:  # pooch reports a wrong checksum as a ValueError
+        raise InputError(
+            f"could not download {name} from {mirror.url}: {error}\n"
+            "Get its four IDX files another way, and set data.path to their folder."
+        ) from error
+
+
+def _read_pair(train: Path, test: Path, axes: int) -> tuple[np.ndarray, int]:
+    """Both files unpacked straight into one array, [rows, values], and the number of test rows."""
+    (train_rows, *size), (test_rows, *test_size) = _shape(train, axes), _shape(test, axes)
+    if size != test_size:
+        raise InputError(f"the images in {train} and {test} differ in size.")
+    values = np.empty((train_rows + test_rows, math.prod(size)), dtype=np.uint8)
+    with ThreadPoolExecutor(1) as pool:
+        meanwhile = pool.submit(_fill, values[train_rows:], test, axes)
+        _fill(values[:train_rows], train, axes)
+        meanwhile.result()
+    return values, test_rows
+
+
+def _shape(path: Path, axes: int) -> list[int]:
+    with _opened(path) as stream:
+        magic, *shape = struct.unpack(f">{1 + axes}I", stream.read(4 + 4 * axes))
+    if magic != 0x800 + axes or not 0 < math.prod(shape) <= _MAX_BYTES:
+        raise InputError(f"{path} is not an IDX file of bytes, or is empty or over 4 GiB.")
+    return shape
+
+
+def _fill(values: np.ndarray, path: Path, axes: int) -> None:
+    with _opened(path) as stream:
+        stream.read(4 + 4 * axes)
+        # Reading on to the end is also what makes gzip verify its checksum.
+        if stream.readinto(values.reshape(-1).data) != values.size or stream.read(1):
+            raise EOFError("its length is not what its header says")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BufferedIOBase]:
+    try:
+        with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+            yield stream
+    except (OSError, EOFError, struct.error, isal_zlib.error) as error:
+        raise InputError(f"{path} is damaged or unreadable: {error}.\nFetch it again.") from error

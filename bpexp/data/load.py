@@ -1,0 +1,26 @@
+"""The way in: settings or arrays to a data set."""
+
+from bpexp.data import builtin
+from bpexp.data.dataset import Dataset
+from bpexp.data.idx import load_images
+from bpexp.data.options import DataOptions
+from bpexp.errors import InputError
+
+DEFAULT_BITS = 4
+
+
+def load(options: DataOptions) -> Dataset:
+    match options.name:
+        case "iris":
+            return builtin.iris()
+        case "digits":
+            return builtin.digits()
+        case "spirals":
+            return builtin.spirals()
+        case "xor":
+            return builtin.parity("xor", 2)
+        case "parity":
+            return builtin.parity("parity", options.bits or DEFAULT_BITS)
+        case "mnist" | "fashion_mnist":
+            return load_images(options.name, options.path)
+    raise InputError("data=arrays stands for arrays given from Python. To read a file, use data=file.")

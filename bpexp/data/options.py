@@ -1,0 +1,82 @@
+"""The `data.*` settings. They are a Hydra node, hence the plain types and the absence of heavy imports."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from bpexp.errors import InputError, unknown
+
+NAMES = ("iris", "digits", "mnist", "fashion_mnist", "xor", "parity", "spirals", "file")
+TASKS = ("auto", "classification", "regression")
+MAX_BITS = 20
+
+# The sets that a setting applies to, where that isn't `file` alone.
+_APPLIES_TO = {
+    "path": ("file", "mnist", "fashion_mnist"),
+    "task": ("file", "arrays"),
+    "bits": ("parity",),
+}
+_LISTS = ("target", "drop", "numeric", "categorical", "missing")
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """Which data to use. None means "infer it". A column is a name or a number, counted from 0."""
+
+    name: str = "iris"
+    path: str | None = None
+    target: Any = None  # a column, or several for regression
+    task: str = "auto"
+    test_path: str | None = None
+    bits: int | None = None  # of parity
+
+    # What the columns mean. Each takes one value or a list.
+    drop: Any = None
+    numeric: Any = None
+    categorical: Any = None
+    missing: Any = None  # further spellings of a missing value, such as -999
+
+    # How the file is written.
+    header: bool | None = None
+    skip_rows: int | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: Any = None  # a name, or a number counted from 0
+
+    def __post_init__(self) -> None:
+        if self.name not in (*NAMES, "arrays"):
+            raise unknown("data set", self.name, NAMES)
+        if self.task not in TASKS:
+            raise unknown("data.task", self.task, TASKS)
+        for key in _LISTS:
+            if isinstance(getattr(self, key), list):
+                object.__setattr__(self, key, tuple(getattr(self, key)))
+        self._refuse_idle_settings()
+        self._check_values()
+
+    def _refuse_idle_settings(self) -> None:
+        for field in fields(self)[1:]:
+            sets = _APPLIES_TO.get(field.name, ("file",))
+            if self.name not in sets and getattr(self, field.name) != field.default:
+                raise InputError(
+                    f"data.{field.name} means nothing for data={self.name}.\n"
+                    f"Add data={sets[0]}, or leave data.{field.name} out."
+                )
+
+    def _check_values(self) -> None:
+        if self.name == "file" and not self.path:
+            raise InputError("data=file needs the file: add data.path=table.csv")
+        if self.bits is not None and not 2 <= self.bits <= MAX_BITS:
+            raise InputError(f"data.bits must be from 2 to {MAX_BITS}, not {self.bits}.")
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise InputError(f"data.skip_rows must be 0 or more, not {self.skip_rows}.")
+        for key in _LISTS:
+            if not all(isinstance(value, str | int | float) for value in listed(getattr(self, key))):
+                raise InputError(f"data.{key} takes a name or a number, or a flat list of them.")
+
+
+def listed(value: Any) -> tuple[Any, ...]:
+    """The values of a setting that takes none, one or a list."""
+    if value is None:
+        return ()
+    return value if isinstance(value, tuple) else (value,)

@@ -1,0 +1,22 @@
+"""Counts and lists for notes and messages."""
+
+from collections.abc import Sequence
+
+_LONGEST = 60
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Sequence[object], limit: int = 8) -> str:
+    """The first few items, on one line."""
+    shown = ", ".join(brief(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def brief(item: object) -> str:
+    """A user's text, cut short and without control characters, which a terminal would obey."""
+    text = str(item)
+    shown = "".join(letter if letter.isprintable() else " " for letter in text[:_LONGEST])
+    return shown if len(text) <= _LONGEST else f"{shown}..."
