@@ -1,0 +1,65 @@
+"""A caller's arrays, checked and brought to a network's dtype and device."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bpexp.backprop.stack import Stack
+from bpexp.errors import InputError
+
+
+def as_tensor(values: Any, name: str, like: Tensor | None = None) -> Tensor:
+    """`values` in the dtype and on the device of `like`, or else in their own floating dtype."""
+    tensor = _numbers(values, name)
+    if like is not None:
+        return tensor.to(like.device, like.dtype)
+    return tensor if tensor.is_floating_point() else tensor.double()
+
+
+def as_inputs(x: Any, stack: Stack) -> Tensor:
+    x, features = as_tensor(x, "x", stack.weights[0]), stack.weights[0].shape[2] - 1
+    if x.ndim != 2 or x.shape[1] != features or x.shape[0] == 0:
+        raise InputError(f"x must be [rows, {features}] with at least one row; got {list(x.shape)}")
+    return x
+
+
+def as_targets(y: Any, rows: int, stack: Stack) -> Tensor:
+    """[rows, outputs]. A vector holds class indices or, for a single output unit, that unit's targets."""
+    y, like = _numbers(y, "y"), stack.weights[-1]
+    outputs = like.shape[1]
+    if y.shape == (rows,) and outputs > 1:
+        y = y.to(like.device)[:, None] == torch.arange(outputs, device=like.device)
+        if y.sum() != rows:
+            raise InputError(f"as a vector, y must hold class indices: whole numbers from 0 to {outputs - 1}")
+        return y.to(like.dtype)
+    if y.shape not in ((rows, outputs), (rows,)):
+        raise InputError(f"y must be [{rows}, {outputs}], or {rows} class indices; got {list(y.shape)}")
+    y = y.to(like.device, like.dtype).view(rows, outputs)
+    if "cross_entropy" in stack.losses and stack.output != "linear":
+        _require_probabilities(y, stack.output)
+    return y
+
+
+def _require_probabilities(y: Tensor, output: str) -> None:
+    low, high = y.aminmax()
+    if not 0 <= float(low) <= float(high) <= 1:
+        raise InputError(f"cross_entropy needs targets from 0 to 1, and y runs from {low:g} to {high:g}")
+    if output == "softmax":
+        sums = y.sum(1)
+        row = int((sums - 1).abs().argmax())
+        if abs(float(sums[row]) - 1) > 1e-5:
+            raise InputError(
+                f"softmax with cross_entropy needs targets that sum to 1, and row {row} sums to {sums[row]:g}.\n"
+                "For classes that don't exclude each other, use output=sigmoid."
+            )
+
+
+def _numbers(values: Any, name: str) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.detach() if values.requires_grad else values
+    try:  # through numpy, so that Python's floats keep their 64 bits
+        return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None

@@ -1,0 +1,172 @@
+"""One network, for use from Python: a stack of one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from bpexp.backprop.activations import ACTIVATIONS
+from bpexp.backprop.arguments import as_inputs, as_targets, as_tensor
+from bpexp.backprop.initial import feedback_matrices, initial_weights
+from bpexp.backprop.outputs import OUTPUTS
+from bpexp.backprop.passes import forward
+from bpexp.backprop.rules import RULES
+from bpexp.backprop.stack import Stack, trace, with_ones
+from bpexp.errors import InputError
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """A batch's mean loss and its gradients. The lists run from the first layer to the output layer."""
+
+    loss: Tensor
+    weights: list[Tensor]
+    biases: list[Tensor]
+    deltas: list[Tensor]
+    """[rows, units]: ∂C/∂z of each row's own loss, not divided by the number of rows."""
+
+
+class Network:
+    """A multilayer perceptron. `Network([4, 2, 3])` has 4 inputs, 2 hidden units and 3 outputs.
+
+    `activation` is one name, or one for each hidden layer. `weights` ([out, in]) and `biases` ([out]) are
+    lists that may be edited. `feedback` holds the matrices of a `rule` that needs them, drawn from `seed`.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str | Sequence[str] = "sigmoid",
+        output: str = "sigmoid",
+        seed: int = 0,
+        *,
+        init: str = "fan_in",
+        rule: str = "backprop",
+        slope: float | None = None,
+        leak: float | None = None,
+        dtype: torch.dtype = torch.float32,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        if len(sizes) < 2 or any(size != int(size) or size < 1 for size in sizes):
+            raise InputError(
+                f"sizes needs two or more positive whole numbers, such as [4, 2, 3]; got {sizes}"
+            )
+        drawn = [w.to(device, dtype) for w in initial_weights([int(size) for size in sizes], init, seed)]
+        self._adopt([w[:, :-1] for w in drawn], [w[:, -1] for w in drawn])
+        self._configure(activation, output, seed, rule, slope, leak)
+
+    @classmethod
+    def from_weights(
+        cls,
+        weights: Sequence[Any],
+        biases: Sequence[Any],
+        activation: str | Sequence[str] = "sigmoid",
+        output: str = "sigmoid",
+        seed: int = 0,
+        *,
+        rule: str = "backprop",
+        slope: float | None = None,
+        leak: float | None = None,
+    ) -> Self:
+        """A network with a copy of these weights, in their dtype and on their device."""
+        net = cls.__new__(cls)
+        net._adopt(weights, biases)
+        net._configure(activation, output, seed, rule, slope, leak)
+        return net
+
+    @property
+    def sizes(self) -> list[int]:
+        return [self.weights[0].shape[1], *(w.shape[0] for w in self.weights)]
+
+    def __call__(self, x: Any) -> Tensor:
+        """[rows, features] -> [rows, outputs]"""
+        stack = self.stack()
+        x = as_inputs(x, stack)
+        layers = stack.layers(len(x))
+        forward(layers, with_ones(x[None]))
+        return layers[-1].a[0].T.contiguous()
+
+    def gradients(self, x: Any, y: Any, loss: str = "cross_entropy") -> Gradients:
+        """One backward pass. y is [rows, outputs], or a class index for each row."""
+        stack = self.stack(loss)
+        x = as_inputs(x, stack)
+        passed = trace(stack, x[None], as_targets(y, len(x), stack)[None])
+        return Gradients(
+            passed.loss[0],
+            [g[0, :, :-1] for g in passed.gradients],
+            [g[0, :, -1] for g in passed.gradients],
+            [layer.delta[0].T for layer in passed.layers],
+        )
+
+    def to_torch(self) -> "torch.nn.Sequential":
+        """An `nn.Sequential` with a copy of the weights, which gives the same outputs."""
+        from bpexp.backprop.modules import sequential  # the only user of torch.nn in this package
+
+        return sequential(self.stack())
+
+    def stack(self, loss: str = "squared_error") -> Stack:
+        """This network as a stack of one, which shares its weights."""
+        if not self._is_packed():
+            self._adopt(self.weights, self.biases)
+        like = self._packed[0]
+        numbers = {key: like.new_full((1, 1, 1), value) for key, value in self._numbers.items()}
+        feedback = [as_tensor(matrix, "feedback", like)[None] for matrix in self.feedback]
+        return Stack(self._packed, self.activations, self.output, (loss,), self.rule, numbers, feedback)
+
+    def __repr__(self) -> str:
+        return f"Network({self.sizes}, activation={list(self.activations)}, output={self.output!r})"
+
+    def _adopt(self, weights: Sequence[Any], biases: Sequence[Any]) -> None:
+        """Copy each W and b into one matrix, and expose views of it."""
+        if len(weights) == 0 or len(weights) != len(biases):
+            raise InputError(f"got {len(weights)} weight matrices and {len(biases)} bias vectors")
+        like = as_tensor(weights[0], "weights")
+        pairs = [
+            (as_tensor(w, "weights", like), as_tensor(b, "biases", like))
+            for w, b in zip(weights, biases, strict=True)
+        ]
+        if any(w.ndim != 2 or b.shape != w.shape[:1] for w, b in pairs) or any(
+            below.shape[0] != above.shape[1] for (below, _), (above, _) in pairwise(pairs)
+        ):
+            shapes = ", ".join(f"{list(w.shape)} and {list(b.shape)}" for w, b in pairs)
+            raise InputError(
+                f"each layer needs weights [out, in] and biases [out] that fit the last; got {shapes}"
+            )
+        self._packed = [torch.cat([w, b[:, None]], dim=1)[None] for w, b in pairs]
+        self.weights = [w[0, :, :-1] for w in self._packed]
+        self.biases = [w[0, :, -1] for w in self._packed]
+        self._views = (*self.weights, *self.biases)
+
+    def _is_packed(self) -> bool:
+        """False once an entry of the lists was replaced, or a copy of the network cut the views loose."""
+        return list(map(id, self._views)) == list(map(id, (*self.weights, *self.biases))) and (
+            self._views[0].data_ptr() == self._packed[0].data_ptr()
+        )
+
+    def _configure(
+        self,
+        activation: str | Sequence[str],
+        output: str,
+        seed: int,
+        rule: str,
+        slope: float | None,
+        leak: float | None,
+    ) -> None:
+        depth = len(self.weights) - 1
+        self.activations = (activation,) * depth if isinstance(activation, str) else tuple(activation)
+        if len(self.activations) != depth:
+            raise InputError(f"got {len(self.activations)} activations for {depth} hidden layers")
+        for name in self.activations:
+            ACTIVATIONS[name]
+        OUTPUTS[output]
+        if (slope is not None and not slope > 0) or (leak is not None and not 0 <= leak < 1):
+            raise InputError(
+                f"slope must be above 0, and leak at least 0 and below 1; got {slope} and {leak}"
+            )
+        self.output, self.rule = output, rule
+        self._numbers = {key: value for key, value in (("slope", slope), ("leak", leak)) if value is not None}
+        kind = RULES[rule]
+        self.feedback = feedback_matrices(self.sizes, kind.direct, seed) if kind.needs_feedback else []
