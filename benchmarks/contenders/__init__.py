@@ -1,0 +1,1 @@
+"""One module per contender, each with `measure(job) -> Timing`, which leaves a runs.csv in `job.out`."""

@@ -1,0 +1,119 @@
+"""Stock Hydra multirun, `nn.Sequential`, autograd and `SummaryWriter`: the script that bpexp replaces."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import hydra
+import numpy as np
+import torch
+import torch._dynamo  # torch.optim imports it on first use, which would be on the clock
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import DictConfig
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.tensorboard import SummaryWriter
+
+from benchmarks.inputs import initial_weights, scaled_parts, shuffles
+from benchmarks.job import Job, Timing, stopwatch
+from benchmarks.results import Result, write_results
+from benchmarks.torch_device import peak_gpu_bytes, start_peer
+from benchmarks.workloads import Workload
+from bpexp.data.card import Card
+from bpexp.data.load import load
+
+Part = tuple[Tensor, Tensor]
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
+LOSSES: dict[str, Loss] = {
+    "cross_entropy": lambda z, y: functional.binary_cross_entropy_with_logits(z, y, reduction="sum") / len(z),
+    "squared_error": lambda z, y: functional.mse_loss(z.sigmoid(), y, reduction="sum") / (2 * len(z)),
+}
+
+
+def measure(job: Job) -> Timing:
+    start_peer(job.device)
+    # The time gets scaled up, so costs that a sweep pays only once (plug-in scan, kernel loading) go first.
+    brief = replace(job.workload, depths=job.workload.depths[-1:], epochs=1)
+    _sweep(replace(job, workload=brief, out=job.out.with_name("warm-up")), rows=2 * brief.batch_size)
+    return _sweep(job)
+
+
+def _sweep(job: Job, rows: int | None = None) -> Timing:
+    workload = job.workload
+    clock = stopwatch()
+    dataset = load(job.data)
+    parts = {
+        seed: [
+            (torch.as_tensor(x[:rows], device=job.device), torch.as_tensor(y[:rows], device=job.device))
+            for x, y in scaled_parts(dataset, seed)
+        ]
+        for seed in range(workload.seeds)
+    }
+    loading = clock()
+    results: list[Result] = []
+    _multirun(
+        workload, job.out, lambda run: results.append(_train(workload, dataset.card, parts[run.seed], run))
+    )
+    write_results(job.out, results)
+    return Timing(clock(), loading, gpu_bytes=peak_gpu_bytes(job.device))
+
+
+def _multirun(workload: Workload, out: Path, task: Callable[[DictConfig], None]) -> None:
+    axes = {
+        "depth": workload.depths,
+        "loss": workload.losses,
+        "lr": workload.rates,
+        "seed": range(workload.seeds),
+    }
+    ConfigStore.instance().store(name="peer", node=dict.fromkeys(axes, "???"))
+    sys.argv[1:] = [
+        "--multirun",
+        f"hydra.sweep.dir={QuotedString(str(out), Quote.single).with_quotes()}",
+        *(f"{key}={','.join(map(str, values))}" for key, values in axes.items()),
+    ]
+    hydra.main(config_path=None, config_name="peer", version_base="1.3")(task)()
+
+
+def _train(workload: Workload, card: Card, parts: list[Part], run: DictConfig) -> Result:
+    (x, y), val, test = parts
+    network = _network(initial_weights(workload, card, run.depth, run.seed)).to(x.device)
+    optimizer = OPTIMIZERS[workload.optimizer](network.parameters(), lr=run.lr, fused=True)
+    criterion = LOSSES[run.loss]
+    orders = torch.as_tensor(shuffles(workload, np.arange(len(x)), run.seed), device=x.device)
+    with SummaryWriter(HydraConfig.get().runtime.output_dir) as writer:
+        for epoch, order in enumerate(orders, start=1):
+            total = x.new_zeros(())
+            for rows in order.split(workload.batch_size):
+                optimizer.zero_grad()
+                loss = criterion(network(x.index_select(0, rows)), y.index_select(0, rows))
+                loss.backward()
+                optimizer.step()
+                total.add_(loss.detach(), alpha=len(rows))
+            val_loss, val_accuracy = _score(network, criterion, val)
+            writer.add_scalar("train/loss", total.item() / len(x), epoch)
+            writer.add_scalar("val/loss", val_loss, epoch)
+            writer.add_scalar("val/accuracy", val_accuracy, epoch)
+    _, test_accuracy = _score(network, criterion, test)
+    return Result(run.depth, run.loss, run.lr, run.seed, val_loss, val_accuracy, test_accuracy)
+
+
+def _network(weights: list[np.ndarray]) -> nn.Sequential:
+    modules: list[nn.Module] = []
+    for weight in weights:
+        outputs, inputs = weight.shape
+        linear = nn.Linear(inputs, outputs)
+        linear.load_state_dict({"weight": torch.from_numpy(weight), "bias": torch.zeros(outputs)})
+        modules += [linear, nn.Sigmoid()]
+    return nn.Sequential(*modules[:-1])  # the losses start from z
+
+
+@torch.no_grad()
+def _score(network: nn.Module, criterion: Loss, part: Part) -> tuple[float, float]:
+    x, y = part
+    z = network(x)
+    return criterion(z, y).item(), (z.argmax(1) == y.argmax(1)).float().mean().item()
