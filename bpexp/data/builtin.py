@@ -12,7 +12,7 @@ _EMBEDDED = Path(__file__).parent / "embedded"
 
 def iris() -> Dataset:
     x, y = _embedded("iris")
-    inputs = ("sepal_length", "sepal_width", "petal_length", "petal_width")
+    inputs = ("sepal length (cm)", "sepal width (cm)", "petal length (cm)", "petal width (cm)")
     target = Target(("species",), y, ("setosa", "versicolor", "virginica"))
     return assemble("iris", x, target, Layout((*inputs, "species"), inputs))
 
@@ -44,7 +44,7 @@ def spirals() -> Dataset:
 
 def numbered(prefix: str, inputs: int, *targets: str) -> Layout:
     names = tuple(f"{prefix}{index}" for index in range(inputs))
-    return Layout((*names, *targets), names)
+    return Layout((*names, *targets), names, named=False)
 
 
 def _embedded(name: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Everything about a data set except its rows. A study stores it, and `predict` reads new rows by it."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
 Label = str | int | float | bool
@@ -10,13 +10,24 @@ UNBALANCED_RATIO = 1.5  # of the largest class to the smallest
 
 
 @dataclass(frozen=True)
+class Notation:
+    """How a file spells its values."""
+
+    decimal: str = "."
+    grouped: bool = False  # whether the other mark may group thousands; only the user can say
+    missing: tuple[str, ...] = ()  # besides the usual spellings
+    encoding: str = "utf-8"
+
+
+@dataclass(frozen=True)
 class Layout:
     """How the columns of a table become network inputs."""
 
     columns: tuple[str, ...] = ()  # all of the source's, in its order
     inputs: tuple[str, ...] = ()  # those that the network sees
     categories: dict[str, list[str]] = field(default_factory=dict)  # of each one-hot input
-    settings: dict[str, Any] = field(default_factory=dict)  # the `data.*` that new files are read with too
+    named: bool = True  # False where the names are made up, and positions are what counts
+    notation: Notation = Notation()
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -62,11 +73,13 @@ class Card:
         return float("nan") if self.regression else max(self.class_counts) / sum(self.class_counts)
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"layout": dict(vars(self.layout))}
+        return vars(self) | {"layout": vars(self.layout) | {"notation": asdict(self.layout.notation)}}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**_with_tuples(stored) | {"layout": Layout(**_with_tuples(stored["layout"]))})
+        notation = Notation(**_with_tuples(stored["layout"]["notation"]))
+        layout = Layout(**_with_tuples(stored["layout"] | {"notation": notation}))
+        return cls(**_with_tuples(stored | {"layout": layout}))
 
 
 def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:

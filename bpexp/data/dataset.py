@@ -90,15 +90,16 @@ def assemble(
     target: Target,
     layout: Layout,
     *,
-    splitting: Splitting = "random",
+    splitting: Splitting | None = None,
     test_rows: int = 0,
     white: int | None = None,
     notes: tuple[str, ...] = (),
 ) -> Dataset:
     """Check, describe and fingerprint a data set. The last `test_rows` rows are a given test set."""
-    x = np.require(x, requirements="CW")
-    y = np.require(target.y, np.int64 if target.classes else np.float64, requirements="CW")
+    x = np.require(x, requirements=("C", "W"))
+    y = np.require(target.y, np.int64 if target.classes else np.float64, requirements=("C", "W"))
     _require_variety(target)
+    splitting = splitting or ("fixed_test" if test_rows else "random")
     sizes = _sizes(y, splitting, test_rows)
     counts = tuple(np.bincount(y, minlength=len(target.classes)).tolist()) if target.classes else ()
     features = layout.features

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from isal import igzip, isal_zlib
@@ -23,6 +24,7 @@ FILES = (
     "t10k-labels-idx1-ubyte",
 )
 _MAX_BYTES = 1 << 32
+_READ_ERRORS: tuple[Any, ...] = (OSError, EOFError, struct.error, isal_zlib.error)
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,14 @@ MIRRORS = {
 
 def load_images(name: str, folder: str | None) -> Dataset:
     paths = [_find(Path(folder).expanduser(), file) for file in FILES] if folder else _download(name)
-    x, test_images = _read_pair(*paths[:2], axes=3)
-    labels, test_labels = _read_pair(*paths[2:], axes=1)
+    x, test_images = _read_pair(paths[0], paths[1], axes=3)
+    labels, test_labels = _read_pair(paths[2], paths[3], axes=1)
     if (len(x), test_images) != (len(labels), test_labels):
         raise InputError(f"the images and the labels in {paths[0].parent} differ in number.")
     classes, y = np.unique(labels.ravel(), return_inverse=True)
     target = Target(("label",), y, tuple(classes.tolist()))
-    layout = numbered("pixel", x.shape[1], "label")
+    # No label column: some CSV copies put it first and some last, and without a header they look alike.
+    layout = numbered("pixel", x.shape[1])
     return assemble(name, x, target, layout, splitting="official", test_rows=test_images, white=255)
 
 
@@ -125,5 +128,5 @@ def _opened(path: Path) -> Iterator[BufferedIOBase]:
     try:
         with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
             yield stream
-    except (OSError, EOFError, struct.error, isal_zlib.error) as error:
+    except _READ_ERRORS as error:
         raise InputError(f"{path} is damaged or unreadable: {error}.\nFetch it again.") from error

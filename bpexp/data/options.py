@@ -1,5 +1,6 @@
 """The `data.*` settings. They are a Hydra node, hence the plain types and the absence of heavy imports."""
 
+import re
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -8,6 +9,10 @@ from bpexp.errors import InputError, unknown
 NAMES = ("iris", "digits", "mnist", "fashion_mnist", "xor", "parity", "spirals", "file")
 TASKS = ("auto", "classification", "regression")
 MAX_BITS = 20
+
+# Marks have names too, because Hydra and the shell read meanings into most of them.
+DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "whitespace": " "}
+DECIMALS = {"point": ".", "comma": ","}
 
 # The sets that a setting applies to, where that isn't `file` alone.
 _APPLIES_TO = {
@@ -70,9 +75,19 @@ class DataOptions:
             raise InputError(f"data.bits must be from 2 to {MAX_BITS}, not {self.bits}.")
         if self.skip_rows is not None and self.skip_rows < 0:
             raise InputError(f"data.skip_rows must be 0 or more, not {self.skip_rows}.")
+        if self.decimal not in (None, *DECIMALS, *DECIMALS.values()):
+            raise unknown("data.decimal", self.decimal, DECIMALS)
+        if self.delimiter not in (None, *DELIMITERS) and not re.fullmatch(r"[\t -!#-~]", str(self.delimiter)):
+            raise unknown("data.delimiter", self.delimiter, [*DELIMITERS, "or one ASCII character"])
         for key in _LISTS:
             if not all(isinstance(value, str | int | float) for value in listed(getattr(self, key))):
                 raise InputError(f"data.{key} takes a name or a number, or a flat list of them.")
+
+    def refuse(self, keys: tuple[str, ...], source: object) -> None:
+        """Stop if one of `keys` is set, since `source` has no use for them."""
+        for key in keys:
+            if getattr(self, key) is not None:
+                raise InputError(f"data.{key} means nothing for {source}. Leave it out.")
 
 
 def listed(value: Any) -> tuple[Any, ...]:

@@ -33,7 +33,7 @@ def deal(strata: np.ndarray, cycle: tuple[int, ...], rng: np.random.Generator) -
 
 
 def moments(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and standard deviation over `rows`, NaN aside. A constant's deviation is 0 exactly."""
+    """Each column's mean and deviation over `rows`, NaN aside. A constant's deviation is exactly 0."""
     count, total, squares = np.zeros((3, values.shape[1]))
     low, high = np.full((2, values.shape[1]), np.nan)
     for chunk in _chunks(values, rows):

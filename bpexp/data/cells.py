@@ -1,0 +1,157 @@
+"""What cells hold: numbers, categories or nothing. Whole columns at a time, in Arrow."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bpexp.data.card import Notation
+from bpexp.data.table import Table
+
+LARGEST = 1e30  # leaves room for sums in float32
+
+MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
+MISSING_NUMBER = (*MISSING, "-", "--", ".", "na", "None", "none")  # among text, these are values
+
+_GROUPING = {".": "[,' \u00a0\u202f]", ",": "[.' \u00a0\u202f]"}
+_FLOAT = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_DIGITS = r"(\d+|\d{1,3}([.,' " + "\u00a0\u202f" + r"]\d{3})+)"
+# A number in anyone's notation, whether or not it can be read.
+NUMBER_LIKE = rf"(?i)^[-+−]?[$€£¥]? ?({_DIGITS}([.,]\d*)?|[.,]\d+)(e[-+]?\d+)? ?[%$€]?$"
+
+
+def text(column: pa.ChunkedArray, missing: Sequence[str]) -> pa.ChunkedArray:
+    """The cells as trimmed text, null where they are missing."""
+    cells = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    absent = pc.is_in(cells, pa.array(missing, pa.string()))
+    return pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
+
+
+def present(column: pa.ChunkedArray, notation: Notation) -> np.ndarray:
+    return text(column, MISSING + notation.missing).is_valid().to_numpy()
+
+
+def with_decimal_mark(table: Table, notation: Notation) -> Notation:
+    """`notation`, with the mark that the table's first rows show. 1,234 and 1.234 show neither."""
+    columns = [column[:1000] for column in table.columns if pa.types.is_string(column.type)]
+    cells = pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
+
+    def votes(mark: str) -> int:
+        fraction = pc.match_substring_regex(cells, rf"^\s*[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?\s*$")
+        thousands = pc.match_substring_regex(cells, rf"^\s*[-+]?[1-9]\d?\d?[{mark}]\d\d\d\s*$")
+        return pc.and_not(fraction, thousands).drop_null().to_numpy().sum()
+
+    other = "," if notation.decimal == "." else "."
+    overruled = votes(other) > votes(notation.decimal)
+    return replace(notation, decimal=other, grouped=False) if overruled else notation
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """An attempt to read a column as numbers."""
+
+    values: np.ndarray  # NaN where a cell is missing or unreadable
+    unreadable: np.ndarray  # rows
+    meant: bool  # whether the column is meant to hold numbers, so that an unreadable cell is a mistake
+
+
+def read_numbers(column: pa.ChunkedArray, notation: Notation) -> Numbers:
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        cells = spelled = column
+    else:
+        cells = text(column, MISSING_NUMBER + notation.missing)
+        spelled = _in_plain_notation(cells, notation)
+    try:
+        values, unreadable = _floats(spelled), np.arange(0)
+    except pa.ArrowInvalid:
+        readable = pc.match_substring_regex(spelled, _FLOAT)
+        values = _floats(pc.if_else(readable, spelled, None))
+        unreadable = np.flatnonzero(~readable.fill_null(True).to_numpy())
+    if codes := [float(code) for code in notation.missing if re.match(_FLOAT, code)]:
+        values = np.where(np.isin(values, codes), np.nan, values)  # -999 also stands for -999.0
+    meant = not pa.types.is_dictionary(kind) and (not len(unreadable) or _words_are_strays(cells))
+    return Numbers(values, unreadable, meant)
+
+
+def checked(numbers: Numbers, table: Table, column: int, otherwise: str = "") -> np.ndarray:
+    """The values, unless a cell is unreadable or infinite. `otherwise` offers more ways out."""
+    if len(numbers.unreadable):
+        row = numbers.unreadable[0]
+        fix = "Correct it or empty the cell."
+        if re.search(r"\d[.,' \u00a0\u202f]\d", str(table.columns[column][int(row)])):
+            fix = "Correct it or, if thousands are grouped, train with data.decimal=point or =comma."
+        raise table.cell_error(row, column, f"is not a number.\n{fix} {otherwise}".rstrip())
+    if len(huge := np.flatnonzero(np.abs(numbers.values) > LARGEST)):
+        problem = f"is infinite, or beyond {LARGEST:g}.\nCorrect it or empty the cell."
+        raise table.cell_error(huge[0], column, problem)
+    return numbers.values
+
+
+def _floats(column: pa.ChunkedArray) -> np.ndarray:
+    return column.cast(pa.float64(), safe=False).to_numpy()
+
+
+def _in_plain_notation(cells: pa.ChunkedArray, notation: Notation) -> pa.ChunkedArray:
+    if notation.grouped:
+        mark = _GROUPING[notation.decimal]
+        grouped = pc.match_substring_regex(
+            cells, rf"^[-+]?[1-9]\d?\d?({mark}\d\d\d)+([{notation.decimal}]\d*)?$"
+        )
+        cells = pc.if_else(grouped, pc.replace_substring_regex(cells, mark, ""), cells)
+    if notation.decimal == ",":
+        # A point that is left may be a decimal mark or not, so it is made unreadable.
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+    return cells
+
+
+def _words_are_strays(cells: pa.ChunkedArray) -> bool:
+    """Tells a column of numbers with slips in it from categories (2, 3, 4, 5more) and codes (A/5 21171)."""
+    like = pc.match_substring_regex(cells, NUMBER_LIKE)
+    numbers, words = cells.filter(like), cells.filter(pc.invert(like))
+    few = len(words) < len(numbers) and len(words) <= max(2, len(numbers) / 10)
+    return few or (len(numbers.unique()) > 10 and len(words.unique()) <= 3)
+
+
+@dataclass(frozen=True)
+class Categories:
+    names: list[str]
+    codes: np.ndarray  # each row's index into `names`; -1 where it is missing, len(names) where it is unknown
+
+
+def spellings(column: pa.ChunkedArray, notation: Notation) -> Categories:
+    """Every distinct text in a column."""
+    encoded = text(column, MISSING + notation.missing).combine_chunks().dictionary_encode()
+    return Categories(encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy())
+
+
+def merged(found: Categories) -> Categories:
+    """Sorted categories, with Male, MALE and "male." under the commonest of those spellings."""
+    rows = np.bincount(found.codes + 1)[1:]
+    # Among short codes, such as the letters a and A or the genotypes Aa and aa, the case is the meaning.
+    key = _loose if max(map(len, found.names), default=0) > 2 else _without_point
+    commonest: dict[str, str] = {}
+    for name, _ in Counter(dict(zip(found.names, rows, strict=True))).most_common():
+        commonest.setdefault(key(name), name)
+    return matched(found, sorted(commonest.values()))
+
+
+def matched(found: Categories, names: Sequence[str]) -> Categories:
+    """`found` in terms of known categories."""
+    exact = {name: code for code, name in enumerate(names)}
+    loose = {_loose(name): code for code, name in enumerate(names)}
+    codes = [exact.get(name, loose.get(_loose(name), len(names))) for name in found.names]
+    return Categories(list(names), np.array([*codes, -1])[found.codes])
+
+
+def _without_point(name: str) -> str:
+    return re.sub(r"(?<=\w)\.0*$", "", name)
+
+
+def _loose(name: str) -> str:
+    return _without_point(unicodedata.normalize("NFKC", name).casefold())

@@ -1,0 +1,98 @@
+"""New rows as the inputs of a network that was trained on a data set."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bpexp.data.card import Card, Layout, Notation
+from bpexp.data.cells import checked, matched, present, read_numbers, spellings, with_decimal_mark
+from bpexp.data.features import Input, input_matrix
+from bpexp.data.npz import new_rows
+from bpexp.data.options import DataOptions
+from bpexp.data.sources import as_matrix, from_python, read_table
+from bpexp.data.table import Table
+from bpexp.data.wording import brief, count, some
+from bpexp.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+
+def encode_new(card: Card, source: Any) -> np.ndarray:
+    """Unscaled inputs, [rows, features], from a path, a DataFrame or an array: a row for each of its rows."""
+    table = _new_table(source, card.layout)
+    notation = with_decimal_mark(table, card.layout.notation)
+    return encode(table, align(table, card.layout, card.targets, card.layout.inputs), card.layout, notation)
+
+
+def _new_table(source: Any, layout: Layout) -> Table:
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if path.suffix.lower() == ".npz":
+            return new_rows(path)
+        return read_table(path, DataOptions("file", str(path)), layout)
+    if not hasattr(source, "iloc") and len(layout.inputs) > 1:
+        matrix = as_matrix("the input", source)
+        source = matrix.T if matrix.shape[1] == 1 else matrix  # a flat list is one row
+    return from_python("the input", source)
+
+
+def align(table: Table, layout: Layout, targets: Sequence[str], needed: Sequence[str]) -> dict[str, int]:
+    """Where each needed column is: by name if there is a header, else by position."""
+    if any(table.header):
+        found = {name: column for name in needed if (column := table.find(name)) is not None}
+        if found or layout.named:
+            return _complete(table, found, needed)
+    orders = [layout.columns, [name for name in layout.columns if name not in targets], layout.inputs]
+    for width in (len(table.columns), filled_width(table)):
+        for order in orders:
+            if len(order) == width and set(order) >= set(needed):
+                return {name: position for position, name in enumerate(order)}
+    raise InputError(
+        f"{table.source} has {count(len(table.columns), 'column')}, and no header that names them.\n"
+        f"Add one, or give these {len(needed)} in this order: "
+        f"{some([name for name in layout.columns if name in set(needed)], 20)}."
+    )
+
+
+def _complete(table: Table, found: dict[str, int], needed: Sequence[str]) -> dict[str, int]:
+    # Where two names loosely match one column, it belongs to the one that it spells exactly.
+    owners = {column: name for name, column in found.items()}
+    owners |= {column: name for name, column in found.items() if table.names[column] == name}
+    if missing := [name for name in needed if name not in found or owners[found[name]] != name]:
+        raise InputError(
+            f"{table.source} lacks {count(len(missing), 'column')} that training used: {some(missing)}.\n"
+            f"It has: {some(table.names, 20)}."
+        )
+    return found
+
+
+def filled_width(table: Table) -> int:
+    """The number of columns, without the nameless and empty ones that a delimiter at each row's end makes."""
+    width = len(table.columns)
+    while (
+        width > 1 and not table.header[width - 1] and not present(table.columns[width - 1], Notation()).any()
+    ):
+        width -= 1
+    return width
+
+
+def encode(table: Table, positions: dict[str, int], layout: Layout, notation: Notation) -> np.ndarray:
+    inputs: list[Input] = []
+    for name in layout.inputs:
+        column = positions[name]
+        if name in layout.categories:
+            found = matched(spellings(table.columns[column], notation), layout.categories[name])
+            if len(unseen := np.flatnonzero(found.codes == len(found.names))):
+                example = brief(table.columns[column][int(unseen[0])])
+                message = (
+                    "%s: %s with a category that training never saw, such as %r, read as none of the known."
+                )
+                _log.warning(message, brief(name), count(len(unseen), "row"), example)
+            inputs.append(found)
+        else:
+            inputs.append(checked(read_numbers(table.columns[column], notation), table, column))
+    return input_matrix(inputs, table.rows)

@@ -1,0 +1,109 @@
+"""Which columns the network sees, and as what."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bpexp.data.card import Notation
+from bpexp.data.cells import Categories, checked, merged, read_numbers, spellings
+from bpexp.data.table import Table
+from bpexp.data.wording import some
+from bpexp.errors import InputError
+
+MAX_CATEGORIES = 100  # unless the user asks for the column
+MAX_CELLS = 500_000_000
+
+_ID_NAME = (
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: ?0|^__index_level|^row.?names?$)|[a-z]I[dD]$|[编序]号$"
+)
+# Also the names of measurements, so these count only where the values hardly repeat.
+_SERIAL_NAME = r"(?i)^(index|idx|row|obs|#)$|(^|[\W_])(no|nr|num|number|code|key)\.?$"
+_OTHERWISE = "Or name it in data.missing, or the column in data.categorical or data.drop."
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    reason: str
+
+
+Input = np.ndarray | Categories
+
+
+def interpret(table: Table, column: int, notation: Notation) -> Input | LeftOut:
+    """What a column is when the user hasn't said."""
+    name = table.header[column].strip()
+    numbers = read_numbers(table.columns[column], notation)
+    known = numbers.values[~np.isnan(numbers.values)]
+    whole = bool((known == np.floor(known)).all())
+    if whole and re.search(_ID_NAME, name):
+        return LeftOut("an id")
+    if not numbers.meant:
+        return _interpret_text(spellings(table.columns[column], notation))
+    values = checked(numbers, table, column, _OTHERWISE)
+    if not len(known):
+        return LeftOut("empty")
+    reason = whole and _why_serial(known, name, first=column == 0)
+    return LeftOut(reason) if reason else values
+
+
+def _interpret_text(found: Categories) -> Categories | LeftOut:
+    distinct, rows = len(found.names), int((found.codes >= 0).sum())
+    if not rows:
+        return LeftOut("empty")
+    if distinct > min(rows - 1, max(10, rows / 2)) or distinct > MAX_CATEGORIES:
+        return LeftOut(f"free text or codes: {distinct:,} different values")
+    return merged(found)
+
+
+def _why_serial(values: np.ndarray, name: str, first: bool) -> str | None:
+    """Why whole numbers seem to number the rows. In a file sorted by class they would give the class away."""
+    ordered = np.sort(values)
+    steps = np.diff(ordered)
+    if (steps == 1).all() and len(values) >= (5 if first else 10):
+        return "row numbers"
+    if np.count_nonzero(steps) + 1 < 0.9 * len(values):
+        return None
+    ascending = len(values) >= 20 and bool((np.diff(values) > 0).all())
+    long = np.median(ordered) >= 10_000
+    return (
+        "an id" if re.search(_SERIAL_NAME, name) or (first and (ascending or (long and not name))) else None
+    )
+
+
+def input_matrix(inputs: Sequence[Input], rows: int) -> np.ndarray:
+    """Numbers as they are and categories one-hot, with NaN for whatever is missing."""
+    widths = [len(column.names) if isinstance(column, Categories) else 1 for column in inputs]
+    if rows * sum(widths) > MAX_CELLS:
+        raise InputError(
+            f"{rows:,} rows of {sum(widths):,} features are more than the limit of {MAX_CELLS:,} values.\n"
+            "Use a sample of the rows, or leave columns out with data.drop."
+        )
+    x = np.empty((rows, sum(widths)))
+    for column, block in zip(inputs, np.split(x, np.cumsum(widths)[:-1], axis=1), strict=True):
+        if isinstance(column, Categories):
+            block[:] = column.codes[:, None] == np.arange(len(column.names))
+            block[column.codes < 0] = np.nan
+        else:
+            block[:, 0] = column
+    return x
+
+
+def describe(columns: dict[str, Input | LeftOut]) -> list[str]:
+    """Notes on what was left out, made one-hot or imputed."""
+    left_out, one_hot, imputed = [], [], []
+    for name, column in columns.items():
+        if isinstance(column, LeftOut):
+            left_out.append(f"{name} ({column.reason})")
+            continue
+        if isinstance(column, Categories):
+            one_hot.append(f"{name} ({len(column.names)})")
+        if missing := (column.codes < 0 if isinstance(column, Categories) else np.isnan(column)).sum():
+            imputed.append(f"{name} ({missing:,})")
+    notes = {
+        "Left out: {}. To use one, name it in data.numeric or data.categorical.": left_out,
+        "One-hot: {}.": one_hot,
+        "Missing cells get the mean of the training rows: {}.": imputed,
+    }
+    return [note.format(some(names)) for note, names in notes.items() if names]

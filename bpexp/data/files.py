@@ -1,0 +1,56 @@
+"""data=file."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from bpexp.data.arrays import load_numbers
+from bpexp.data.card import Layout, Notation
+from bpexp.data.dataset import Dataset
+from bpexp.data.encode import filled_width
+from bpexp.data.npz import read_pairs
+from bpexp.data.options import DataOptions, listed
+from bpexp.data.sources import FORMAT_SETTINGS, read_table
+from bpexp.data.tabular import from_table
+from bpexp.errors import InputError
+
+
+def load_file(options: DataOptions) -> Dataset:
+    path = Path(str(options.path)).expanduser()
+    test_path = Path(options.test_path).expanduser() if options.test_path else None
+    if test_path and test_path.resolve() == path.resolve():
+        raise InputError(
+            "data.test_path is the training file itself. Leave it out to have test rows set aside."
+        )
+    dataset = (_load_npz if path.suffix.lower() == ".npz" else _load_table)(path, test_path, options)
+    pa.default_memory_pool().release_unused()  # the cells' text is several times the size of the data set
+    return dataset
+
+
+def _load_table(path: Path, test_path: Path | None, options: DataOptions) -> Dataset:
+    wanted = listed(options.target)
+    table = read_table(path, options, Layout(columns=tuple(map(str, wanted))))
+    width = filled_width(table)
+    table = replace(table, header=table.header[:width], columns=table.columns[:width])
+    expected = Layout(table.names, notation=Notation(encoding=table.encoding))
+    test = read_table(test_path, options, expected) if test_path else None
+    return from_table(table, options, table.select("data.target", wanted), test)
+
+
+def _load_npz(path: Path, test_path: Path | None, options: DataOptions) -> Dataset:
+    options.refuse((*FORMAT_SETTINGS, "decimal", "drop", "numeric", "categorical", "missing"), path)
+    target = None if options.target is None else str(options.target)
+    train, test = read_pairs(path, target)
+    if test_path:
+        test, _ = read_pairs(test_path, target)
+    if test is None:
+        return load_numbers(*train, options)
+    if len({np.shape(array)[:1] for array in test}) > 1:
+        raise InputError("the test inputs and the test target differ in their number of rows.")
+    try:
+        x, y = (np.concatenate(parts) for parts in zip(train, test, strict=True))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"the test arrays don't match the training arrays: {error}") from error
+    return load_numbers(x, y, options, test_rows=len(test[0]))
