@@ -1,0 +1,42 @@
+"""The defaults that follow the data and the optimizer. With them, every optimizer learns each built-in set."""
+
+import math
+from dataclasses import dataclass, replace
+
+from bpexp.data.card import Card
+
+
+@dataclass(frozen=True)
+class Defaults:
+    depth: int = 1
+    width: int = 32
+    batch_size: int | str = 32
+    epochs: int = 30
+    sgd_rate: float = 0.3
+    adaptive_rate: float = 0.003
+
+    def lr(self, optimizer: str) -> float:
+        if optimizer in ("momentum", "nesterov"):
+            return self.sgd_rate / 5  # momentum lengthens the steps up to tenfold
+        return self.sgd_rate if optimizer == "sgd" else self.adaptive_rate
+
+
+_IMAGES = Defaults(width=100, epochs=5, adaptive_rate=0.001)
+_BUILT_IN = {
+    "iris": Defaults(width=8, batch_size=16, epochs=200, adaptive_rate=0.01),
+    "digits": Defaults(sgd_rate=1.0, adaptive_rate=0.01),
+    "mnist": _IMAGES,
+    "fashion_mnist": _IMAGES,
+    "xor": Defaults(width=8, batch_size="full", epochs=500, sgd_rate=1.0, adaptive_rate=0.03),
+    "parity": Defaults(batch_size=4, epochs=1000, sgd_rate=1.0, adaptive_rate=0.03),
+    "spirals": Defaults(depth=2, batch_size=16, epochs=300, sgd_rate=1.0, adaptive_rate=0.03),
+}
+
+
+def defaults_for(card: Card) -> Defaults:
+    if card.name in _BUILT_IN:
+        return _BUILT_IN[card.name]
+    steps_per_epoch = math.ceil(card.sizes[0] / 32)
+    own = Defaults(epochs=min(max(round(3000 / steps_per_epoch), 5), 200))
+    # A linear output has no σ′ to damp δ, and diverges at the rates that suit a sigmoid.
+    return replace(own, sgd_rate=0.05) if card.regression else own

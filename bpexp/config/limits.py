@@ -1,0 +1,9 @@
+"""The largest job that bpexp takes. Anything beyond is refused before it is expanded or allocated."""
+
+MAX_RUNS = 100_000
+MAX_DEPTH = 1_000
+MAX_WIDTH = 65_536
+MAX_EPOCHS = 1_000_000
+MAX_WEIGHTS = 200_000_000  # of one network
+MAX_BATCH_VALUES = 500_000_000  # a batch's rows times a network's inputs and units
+MAX_STORED_VALUES = 10_000_000_000  # the weights and curves of a whole sweep
