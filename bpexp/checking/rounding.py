@@ -1,0 +1,58 @@
+"""Disturbances the size of a rounding error, to measure how much of a gradient rounding decides."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+EPSILON = torch.finfo(torch.float64).eps
+
+
+class Exact:
+    """Disturbs nothing."""
+
+    def sum(self, z: Tensor, W: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """z = W a + b, which is rounded at the size of its terms, however far they cancel."""
+        return z
+
+    def unit(self, a: Tensor, z: Tensor) -> Tensor:
+        """a = σ(z). σ′ is rounded at the size of 1, because 1 − a² and a (1 − a) cancel in saturation."""
+        return a
+
+    def terms(self, terms: Tensor, z: Tensor) -> Tensor:
+        """A cross-entropy, whose δ = a − y is rounded at the size of 1."""
+        return terms
+
+    def plugin(self, values: Tensor) -> Tensor:
+        """A plug-in's result. Its derivative may hold float32 constants, as `torch.where(c, 1, 0.1)` does."""
+        return values
+
+
+EXACT = Exact()
+
+
+class Jitter(Exact):
+    """Moves each value by one to two roundings. Every run gets the same draws, whatever its neighbours."""
+
+    def __init__(self, seed: int, sign: int) -> None:
+        self.random, self.size = np.random.default_rng(seed), sign * EPSILON
+
+    def sum(self, z: Tensor, W: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return z + torch.baddbmm(b.abs(), W.abs(), a.abs()).detach() * self._draw(z)
+
+    def unit(self, a: Tensor, z: Tensor) -> Tensor:
+        return a * (1 + self._draw(a)) + (z - z.detach()) * self._draw(a)
+
+    def terms(self, terms: Tensor, z: Tensor) -> Tensor:
+        return terms + z * self._draw(z)
+
+    def plugin(self, values: Tensor) -> Tensor:
+        return values + (values - values.detach()) * self._draw(values) * (2e-9 / EPSILON)
+
+    def _draw(self, like: Tensor) -> Tensor:
+        draws = self.random.uniform(-1, 1, like.shape[1:])
+        return torch.from_numpy((draws + np.sign(draws)) * self.size).to(like.device)
+
+
+def jitters() -> list[Jitter]:
+    """The first two mirror each other, so a z that lies on a kink is sure to be pushed to both sides."""
+    return [Jitter(0, 1), Jitter(0, -1), Jitter(1, 1)]
