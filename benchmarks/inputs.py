@@ -12,10 +12,10 @@ from bpexp.streams import Stream, generator
 
 
 def initial_weights(workload: Workload, card: Card, depth: int, seed: int) -> list[np.ndarray]:
-    """N(0, 1/fan_in), as [out, in]. Biases start at zero."""
+    """N(0, 1/fan_in) as [out, in], from bpexp's own draws. Biases, their last column, start at zero."""
     rng = generator(seed, Stream.WEIGHTS)
     return [
-        rng.standard_normal((outputs, inputs), np.float32) * inputs**-0.5
+        (rng.standard_normal((outputs, inputs + 1))[:, :-1] * inputs**-0.5).astype(np.float32)
         for inputs, outputs in workload.layers(card, depth)
     ]
 

@@ -33,7 +33,7 @@ def call(function: str, argument: object, folder: Path, timeout: float, env: dic
     (folder / "question").write_bytes(pickle.dumps(argument))
     clock = stopwatch()
     with (folder / "stderr").open("wb") as stderr:
-        process = psutil.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.process", function],
             cwd=folder,
             env={**os.environ, **env, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
@@ -41,18 +41,19 @@ def call(function: str, argument: object, folder: Path, timeout: float, env: dic
             stdout=subprocess.DEVNULL,
             stderr=stderr,
         )
-    samples, ended = [0], Event()
-    Thread(target=_sample_memory, args=(process, samples, ended), daemon=True).start()
+    root, samples, ended = psutil.Process(process.pid), [0], Event()
+    Thread(target=_sample_memory, args=(root, samples, ended), daemon=True).start()
     try:
         status = process.wait(timeout)
         failure = f"exit status {status}" if status else None
-    except psutil.TimeoutExpired:
+    except subprocess.TimeoutExpired:
         failure = f"no answer within {timeout:g} s"
     finally:
         ended.set()
-        for member in _tree(process):
+        for member in _tree(root):
             with suppress(psutil.NoSuchProcess):
                 member.kill()
+        process.wait()
     if failure:
         tail = (folder / "stderr").read_text(errors="replace").splitlines()[-25:]
         raise Crash("\n".join([failure, *tail]))

@@ -97,7 +97,10 @@ class Race:
             job = Job(workload, self.data, self.device, Path(scratch, "study"))
             function = f"benchmarks.contenders.{contender.module}:measure"
             finished = call(function, job, Path(scratch), self.timeout, env)
-            results = read_results(job.out)
+            try:
+                results = read_results(job.out)
+            except (OSError, KeyError, ValueError) as error:
+                raise Crash(f"its runs.csv is unreadable: {error!r}") from error
         if not contender.scaled and len(results) != workload.runs:
             raise Crash(f"runs.csv has {len(results)} runs, not {workload.runs}")
         timing = finished.answer

@@ -47,7 +47,7 @@ def _details(race: Race, hardware: Hardware) -> list[str]:
     workload = race.workload
     heading = (
         f"### {workload.name} on {race.device} "
-        f"(runs: {workload.runs:,}, epochs: {workload.epochs}, GFLOP: {race.flops / 1e9:,.1f})"
+        f"(runs: {workload.runs:,}, epochs: {workload.epochs}, GFLOP: {race.flops / 1e9:,.2f})"
     )
     crashes = [
         f"{CONTENDERS[name].label} crashed:\n\n{indent(entry.crash, '    ')}"
@@ -109,7 +109,7 @@ def _verdict(ratio: float | None, target: float | None) -> str:
 
 def _share(race: Race, entry: Entry, hardware: Hardware) -> str:
     seconds = entry.median("seconds")
-    return f"{race.flops / seconds / hardware.matmul_flops:.2%}" if seconds else ""
+    return f"{100 * race.flops / seconds / hardware.matmul_flops:.2g}%" if seconds else ""
 
 
 def _cell(value: float | None, template: str, unit: float = 1.0) -> str:

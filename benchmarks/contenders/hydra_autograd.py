@@ -36,34 +36,34 @@ LOSSES: dict[str, Loss] = {
 
 
 def measure(job: Job) -> Timing:
-    start_peer(job.device)
-    # The time gets scaled up, so costs that a sweep pays only once (plug-in scan, kernel loading) go first.
-    brief = replace(job.workload, depths=job.workload.depths[-1:], epochs=1)
-    _sweep(replace(job, workload=brief, out=job.out.with_name("warm-up")), rows=2 * brief.batch_size)
-    return _sweep(job)
-
-
-def _sweep(job: Job, rows: int | None = None) -> Timing:
     workload = job.workload
+    start_peer(job.device)
     clock = stopwatch()
     dataset = load(job.data)
-    parts = {
-        seed: [
-            (torch.as_tensor(x[:rows], device=job.device), torch.as_tensor(y[:rows], device=job.device))
-            for x, y in scaled_parts(dataset, seed)
-        ]
-        for seed in range(workload.seeds)
-    }
+    parts = {seed: _to_device(scaled_parts(dataset, seed), job.device) for seed in range(workload.seeds)}
     loading = clock()
+    _warm_up(job, dataset.card, parts[0])
+    clock = stopwatch()
     results: list[Result] = []
     _multirun(
         workload, job.out, lambda run: results.append(_train(workload, dataset.card, parts[run.seed], run))
     )
     write_results(job.out, results)
-    return Timing(clock(), loading, gpu_bytes=peak_gpu_bytes(job.device))
+    return Timing(loading + clock(), loading, gpu_bytes=peak_gpu_bytes(job.device))
 
 
-def _multirun(workload: Workload, out: Path, task: Callable[[DictConfig], None]) -> None:
+def _to_device(parts: list[tuple[np.ndarray, np.ndarray]], device: str) -> list[Part]:
+    return [(torch.as_tensor(x, device=device), torch.as_tensor(y, device=device)) for x, y in parts]
+
+
+def _warm_up(job: Job, card: Card, parts: list[Part]) -> None:
+    """Keep one-off costs (the plug-in scan, kernel loading) off the clock: scaling would multiply them."""
+    brief = replace(job.workload.sample(), depths=job.workload.depths[-1:], epochs=1)
+    few = [(x[: brief.batch_size], y[: brief.batch_size]) for x, y in parts]
+    _multirun(brief, job.out.with_name("warm-up"), lambda run: _train(brief, card, few, run))
+
+
+def _multirun(workload: Workload, out: Path, task: Callable[[DictConfig], object]) -> None:
     axes = {
         "depth": workload.depths,
         "loss": workload.losses,

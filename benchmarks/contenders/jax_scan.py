@@ -5,6 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,9 @@ from bpexp.data.load import load
 Layers = list[tuple[Array, Array]]  # W [out, in] and b [out, 1], behind [seeds, settings] when stacked
 Share = tuple[list[Result], Timing]  # what one process hands back
 
+# On the CPU, LLVM's level 1 compiles these programs sooner than the default does, and they run as fast.
+OPTIONS: dict[str, Any] = {"cpu": {"xla_backend_optimization_level": 1}, "cuda": None}
+
 
 def _forward(layers: Layers, x: Array) -> Array:
     """The last z as [outputs, rows]."""
@@ -30,8 +34,17 @@ def _forward(layers: Layers, x: Array) -> Array:
     return z
 
 
+@jax.custom_jvp
+def _softplus(z: Array) -> Array:
+    """Its derivative is given as the sigmoid, so that a training step computes no logarithm."""
+    return jax.nn.softplus(z)
+
+
+_softplus.defjvps(lambda tangent, value, z: tangent * jax.nn.sigmoid(z))
+
+
 def _row_losses(z: Array, y: Array, cross_entropy: Array) -> Array:
-    return jnp.where(cross_entropy, jax.nn.softplus(z) - y.T * z, 0.5 * (jax.nn.sigmoid(z) - y.T) ** 2).sum(0)
+    return jnp.where(cross_entropy, _softplus(z) - y.T * z, 0.5 * (jax.nn.sigmoid(z) - y.T) ** 2).sum(0)
 
 
 def _descend(layers: Layers, cross_entropy: Array, rate: Array, x: Array, y: Array, shares: Array) -> Layers:
@@ -66,9 +79,10 @@ def _train(grid: Grid, weights: list[Array]) -> tuple[Array, Array, Array]:
         layers, _ = jax.lax.scan(step, layers, (batches, grid.shares))
         return layers, _scores(layers, grid.cross_entropy, *val)
 
-    layers, (val_loss, val_accuracy) = jax.lax.scan(epoch, initial, grid.batches)
+    curves: tuple[Array, Array]
+    layers, curves = jax.lax.scan(epoch, initial, grid.batches)
     _, test_accuracy = _scores(layers, grid.cross_entropy, *gather(grid, grid.test))
-    return val_loss, val_accuracy, test_accuracy
+    return *curves, test_accuracy
 
 
 def _start(job: Job) -> jax.Device:
@@ -90,7 +104,7 @@ def _train_depths(job: Job, device: jax.Device) -> Share:
     weights = jax.device_put([stacked_weights(workload, dataset.card, d) for d in workload.depths], device)
     compile_clock = stopwatch()
     with ThreadPoolExecutor(len(cores())) as pool:  # XLA compiles without the GIL
-        programs = list(pool.map(lambda of_depth: _train.lower(grid, of_depth).compile(), weights))
+        programs = list(pool.map(lambda w: _train.lower(grid, w).compile(OPTIONS[job.device]), weights))
     compiling = compile_clock()
     results: list[Result] = []
     for depth, program, of_depth in zip(workload.depths, programs, weights, strict=True):
