@@ -1,0 +1,135 @@
+"""What a reader must know before trusting the verdict."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from bpexp.analysis.differences import Measure, Outcome
+from bpexp.analysis.findings import Findings
+from bpexp.analysis.grid import Grid, Setting
+from bpexp.analysis.wording import describe, first_few, label
+from bpexp.data.wording import count
+
+STEP = 3  # a grid of rates is extended by this factor, twice
+
+
+def caveats(findings: Findings) -> list[str]:
+    grid = findings.grid
+    return [
+        *_missing(findings),
+        *_divergence(grid),
+        *_rates(findings),
+        *_training(findings),
+        *_evidence(findings),
+    ]
+
+
+def _missing(findings: Findings) -> Iterator[str]:
+    grid = findings.grid
+    if grid.unfinished:
+        total = len(grid.runs) + grid.unfinished
+        yield (
+            f"{grid.unfinished:,} of the sweep's {total:,} runs have not finished. A seed that lacks a rate "
+            f"is left out of the comparisons. To finish them:\n{_command(findings)}"
+        )
+    if failed := sum(run.status == "failed" for run in grid.runs):
+        yield f"{count(failed, 'run')} failed, and the `error` column of runs.csv says why."
+
+
+def _divergence(grid: Grid) -> Iterator[str]:
+    if diverged := [run for run in grid.runs if run.status == "diverged"]:
+        lowest = label(min(run.lr for run in diverged))
+        yield f"{len(diverged):,} of {count(len(grid.runs), 'run')} diverged, none at a rate below {lowest}."
+    if lost := [setting for setting in grid.settings if setting.lost_seeds]:
+        cases = [f"{_name(each)} ({len(each.lost_seeds)} of {len(each.by_seed)} seeds)" for each in lost]
+        yield f"Some seeds diverged at every rate, and the means leave them out: {first_few(cases)}."
+
+
+def _rates(findings: Findings) -> Iterator[str]:
+    grid = findings.grid
+    if grid.key and "lr" not in findings.study.latest.swept:
+        yield "The rate was not tuned, and one rate seldom suits every arm. Add, say, lr=0.01,0.1,1,10."
+    rates = sorted({run.lr for run in grid.runs})
+    if "lr" not in findings.study.latest.swept or len(rates) < 2:
+        return
+    best = _best_rates(findings)
+    ends = {"lowest": (rates[0], 1 / STEP), "highest": (rates[-1], STEP)}
+    cases, extended = [], set(rates)
+    for end, (edge, step) in ends.items():
+        if names := list(dict.fromkeys(name for name, rate in best if rate == edge)):
+            cases.append(f"the {end}, {label(edge)}" + (f", for {first_few(names)}" if any(names) else ""))
+            extended |= {_rounded(edge * step), _rounded(edge * step**2)}
+    if cases:
+        command = _command(findings, f"lr={','.join(map(label, sorted(extended)))}")
+        yield f"The best rate is at the grid's edge: {', and '.join(cases)}. To extend the grid:\n{command}"
+
+
+def _best_rates(findings: Findings) -> list[tuple[str, float]]:
+    """The rates that the conclusions rest on. Among runs at chance the best is arbitrary, so they count last."""
+    grid = findings.grid
+    finished = [setting for setting in grid.settings if setting.chosen]
+    learned = [setting for setting in finished if not setting.at_chance] or finished
+    if grid.key == "lr":
+        leaders = [max(arms, key=_validation) for arms in grid.contexts()]
+        return [(describe(each.context), each.rate) for each in leaders if each in set(learned)]
+    slower = [
+        each.ranked[1]
+        for each in findings.differences
+        if each.measure is Measure.SPEED and each.outcome is Outcome.DETECTED
+    ]
+    return [
+        *((describe(each.values), each.rate) for each in learned),
+        *((describe(each.values), findings.progress[each].rate) for each in slower),
+        *((describe(each.values), grid.rates[0]) for each in grid.settings if each.lost_seeds),
+    ]
+
+
+def _validation(setting: Setting) -> float:
+    scores = [setting.yardstick.sign * run.val for run in setting.chosen.values()]
+    return sum(scores) / len(scores) if scores else -float("inf")
+
+
+def _rounded(rate: float) -> float:
+    """To one digit, and 9 up to 10, so that 0.1, 0.3, 1 goes on as 3, 10."""
+    return float(f"{rate:.0e}".replace("9e", "10e"))
+
+
+def _training(findings: Findings) -> Iterator[str]:
+    settings = findings.grid.settings
+    if stuck := [setting for setting in settings if setting.at_chance]:
+        yield f"No better than chance: {_names(stuck, settings)}."
+    if rising := [setting for setting in settings if findings.progress[setting].improving]:
+        yield (
+            "Still improving when training ended, so more epochs may change the result: "
+            f"{_names(rising, settings)}."
+        )
+
+
+def _evidence(findings: Findings) -> Iterator[str]:
+    grid = findings.grid
+    if any(difference.outcome is Outcome.ONE_SEED for difference in findings.differences):
+        yield "One seed gives no interval. For a verdict, add 'seed=range(10)'."
+    splittings = {yardstick.card.splitting for yardstick in grid.yardsticks}
+    if "all_rows" in splittings:
+        yield (
+            "A truth table trains and is scored on all its rows: the scores show fitting, not generalisation."
+        )
+    if findings.differences and splittings & {"official", "fixed_test"}:
+        yield "Every seed has the same test rows, so the intervals cover training's luck, not the test set's."
+
+
+def _name(setting: Setting) -> str:
+    return describe(setting.values) or "this setting"
+
+
+def _names(some: Sequence[Setting], settings: Sequence[Setting]) -> str:
+    return "every setting" if len(some) == len(settings) > 1 else first_few([_name(each) for each in some])
+
+
+def _command(findings: Findings, *changes: str) -> str:
+    """The latest sweep again, into the same study, where finished runs are kept."""
+    changes = (*changes, f"out={findings.study.path}")
+    replaced = {change.partition("=")[0] for change in changes}
+    kept = [
+        each for each in findings.study.latest.overrides if each.partition("=")[0].lstrip("+") not in replaced
+    ]
+    return shlex.join(["bpexp", "sweep", *kept, *changes])

@@ -1,0 +1,96 @@
+"""The report's figures, by name."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from matplotlib.figure import Figure
+
+from bpexp.analysis.findings import Findings
+from bpexp.analysis.grid import Grid
+from bpexp.analysis.plots import boundaries, curves, scores
+from bpexp.analysis.plots.style import style
+from bpexp.analysis.wording import describe, label
+from bpexp.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from bpexp.study.reader import StoredStudy
+
+DPI = 200
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    caption: str
+    draw: Callable[[Findings], Figure]
+    applies: Callable[[Grid], bool] = lambda grid: any(run.done for run in grid.runs)
+    needs: str = "a run that finished without diverging"
+
+
+FIGURES = {
+    "scores": Plot(
+        "Test scores",
+        "Small dots are seeds, each at the rate chosen on its validation rows, and large markers are "
+        "means. Where arms are compared, the lower panel has each seed's difference from the first arm, "
+        "with the mean and its 95% interval. That marker is filled if the difference holds after Holm's "
+        "adjustment.",
+        scores.draw,
+    ),
+    "rate_sensitivity": Plot(
+        "Sensitivity to the rate",
+        "The validation score at each rate: the median and the middle half of the seeds that finished. "
+        "A cross marks a rate at which some seed diverged.",
+        curves.rate_sensitivity,
+        applies=lambda grid: len(grid.rates) > 1 and any(run.done for run in grid.runs),
+        needs="finished runs at several rates, compared along a key other than lr",
+    ),
+    "learning_curves": Plot(
+        "Learning curves",
+        "The validation score by epoch: the median and the middle half of the seeds, each at its chosen "
+        "rate.",
+        curves.learning_curves,
+    ),
+    "gradient_by_layer": Plot(
+        "Gradient size by layer",
+        "The norm of each layer's weight gradient, as the median over seeds, with their middle half before "
+        "training. A line that falls towards the input is a vanishing gradient.",
+        curves.gradient_by_layer,
+    ),
+    "decision_boundaries": Plot(
+        "Decision boundaries",
+        "The answer of the first seed's network at its chosen rate, under the data's own points.",
+        boundaries.draw,
+        applies=lambda grid: bool(boundaries.flat_settings(grid)),
+        needs="a finished run on data with exactly two features",
+    ),
+}
+
+
+def plot(study: "StoredStudy", name: str, key: str | None = None) -> Figure:
+    """One of FIGURES for the latest sweep, compared along `key`."""
+    if name not in FIGURES:
+        raise unknown("figure", name, FIGURES)
+    findings = Findings.of(study, key)
+    if not FIGURES[name].applies(findings.grid):
+        raise InputError(f"the figure {name!r} needs {FIGURES[name].needs}.")
+    return draw(findings, name)
+
+
+def draw(findings: Findings, name: str) -> Figure:
+    cards = [yardstick.card for yardstick in findings.grid.yardsticks]
+    texts = [describe(setting.values) for setting in findings.grid.settings]
+    texts += [label(text) for card in cards for text in (*card.features[:2], *card.classes)]
+    with style(texts):
+        return FIGURES[name].draw(findings)
+
+
+def render(figure: Figure, suffix: str) -> bytes:
+    """The figure as a PDF or PNG file. It holds no date, so the same results give the same bytes."""
+    file = io.BytesIO()
+    with style():
+        figure.savefig(
+            file, format=suffix, dpi=DPI, metadata={"CreationDate": None} if suffix == "pdf" else None
+        )
+    return file.getvalue()

@@ -1,0 +1,1 @@
+"""The drawing of each figure. `figures.py` names them."""

@@ -1,0 +1,79 @@
+"""What each setting's network answers across a plane of two features."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from bpexp.analysis.findings import Findings
+from bpexp.analysis.grid import Grid, Setting
+from bpexp.analysis.plots import canvas
+from bpexp.analysis.plots.style import colour
+from bpexp.analysis.wording import describe, label
+
+STEPS = 160  # along each side of the plane
+
+
+def flat_settings(grid: Grid) -> list[Setting]:
+    return [each for each in grid.settings if each.chosen and len(each.yardstick.card.features) == 2]
+
+
+def draw(findings: Findings) -> Figure:
+    settings = flat_settings(findings.grid)
+    shown = canvas.spread(settings, canvas.PANELS)
+    one_set = len({setting.yardstick for setting in shown}) == 1
+    classes = shown[0].yardstick.card.classes if one_set else ()
+    legend = [
+        Line2D([], [], linestyle="", marker="o", color=colour(index), label=canvas.shortened(label(name)))
+        for index, name in enumerate(classes if len(classes) <= canvas.SERIES else ())
+    ]
+    layout = canvas.Layout(
+        titles=[describe(setting.values) for setting in shown],
+        legend=legend,
+        heights=[{1: 3.4, 2: 2.9, 3: 1.95}.get(len(shown), 1.5)],
+        shared=one_set,
+        note=canvas.shown_note(len(shown), len(settings)),
+    )
+    figure, stacks = canvas.panels(layout)
+    for setting, (axes,) in zip(shown, stacks, strict=True):
+        _plane(axes, findings, setting)
+    return figure
+
+
+def _plane(axes: Axes, findings: Findings, setting: Setting) -> None:
+    run, card = next(iter(setting.chosen.values())), setting.yardstick.card
+    points = findings.study.points(run.id)
+    assert points is not None  # a study keeps them for every set with two features
+    x, y = points[0].astype(float), points[1]
+    across, up = (_side(column) for column in x.T)
+    plane = np.stack(np.meshgrid(across, up), axis=-1)
+    outputs = findings.study.outputs(run.id, plane.reshape(-1, 2)).reshape(STEPS, STEPS, -1)
+    extent = (across[0], across[-1], up[0], up[-1])
+    size = float(np.clip(900 / len(x), 4, 36))
+    if card.regression:
+        scale = {"cmap": "viridis", "vmin": y[:, 0].min(), "vmax": y[:, 0].max()}
+        axes.imshow(outputs[..., 0], extent=extent, origin="lower", aspect="auto", alpha=0.6, **scale)
+        axes.scatter(*x.T, size, y[:, 0], edgecolors="white", linewidths=0.25, **scale)
+    else:
+        palette = to_rgba_array([colour(index) for index in range(card.outputs)])
+        tints = 0.75 + 0.25 * palette
+        axes.imshow(
+            tints[outputs.argmax(axis=-1)],
+            extent=extent,
+            origin="lower",
+            aspect="auto",
+            interpolation="bilinear",
+        )
+        axes.scatter(*x.T, size, palette[y], edgecolors="white", linewidths=0.25)
+    axes.grid(False)
+    for axis, feature in zip((axes.xaxis, axes.yaxis), card.features, strict=True):
+        axis.set_label_text(canvas.shortened(label(feature), 24))
+        axis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+
+
+def _side(column: np.ndarray) -> np.ndarray:
+    low, high = np.nanmin(column), np.nanmax(column)
+    margin = 0.1 * (high - low) or 1
+    return np.linspace(low - margin, high + margin, STEPS)

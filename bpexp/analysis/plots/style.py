@@ -1,0 +1,78 @@
+"""The look of the figures, and text that is drawn as it was written."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib import font_manager
+
+FONT = "DejaVu Sans"  # ships with matplotlib
+CJK_FONTS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "Source Han Sans SC", "Microsoft YaHei"),
+    *("PingFang SC", "Hiragino Sans GB", "Arial Unicode MS", "WenQuanYi Zen Hei", "SimHei"),
+)
+INK, FAINT = "#222222", "#707070"
+MARKERS = "osD^vP<>"
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444", "#B8A900")
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8.5,
+    "axes.titlepad": 4,
+    "axes.titley": 1,  # left to itself, matplotlib measures every tick label to place a title
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.use_mathtext": False,
+    "grid.color": "#e8e8e8",
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 3.5,
+    "legend.frameon": False,
+    **{f"{axis}tick.major.{name}": size for axis in "xy" for name, size in [("width", 0.6), ("size", 2.5)]},
+    **{f"{axis}tick.labelsize": 7.5 for axis in "xy"},
+    "text.parse_math": False,  # a $ in a label is a dollar
+    "text.usetex": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+    "savefig.bbox": "standard",
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+
+
+def style(texts: Iterable[str] = ()) -> AbstractContextManager[None]:
+    """The settings for drawing and saving, which hold inside the `with` block alone."""
+    needs_more = any(not _has_glyph(FONT, letter) for text in texts for letter in set(text))
+    return mpl.rc_context(_STYLE | {"font.family": [FONT, *(_cjk_font() if needs_more else [])]})
+
+
+def drawable(text: str) -> str:
+    """The text, with the code of any letter that the fonts in use lack, in place of an empty box."""
+    fonts = mpl.rcParams["font.family"]
+    return "".join(
+        letter if letter.isascii() or any(_has_glyph(font, letter) for font in fonts) else ascii(letter)[1:-1]
+        for letter in text
+    )
+
+
+def colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
+
+
+def _cjk_font() -> list[str]:
+    installed = set(font_manager.get_font_names())
+    return [name for name in CJK_FONTS if name in installed][:1]
+
+
+@cache
+def _has_glyph(family: str, letter: str) -> bool:
+    path = font_manager.findfont(font_manager.FontProperties(family=[family]))
+    return font_manager.get_font(path).get_char_index(ord(letter)) != 0

@@ -1,0 +1,75 @@
+"""The files in STUDY/report/."""
+
+import base64
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from bpexp.analysis.compare import Comparison, compare, section_text
+from bpexp.analysis.export import to_csv, to_latex
+from bpexp.analysis.figures import FIGURES, draw, render
+from bpexp.analysis.findings import Findings
+from bpexp.analysis.methods import methods
+from bpexp.analysis.table import cells
+from bpexp.analysis.verdict import verdict
+
+if TYPE_CHECKING:
+    from bpexp.study.reader import StoredStudy
+
+SUFFIXES = ("pdf", "png")
+
+
+def write_report(study: "StoredStudy", key: str | None = None) -> Comparison:
+    """Write the page, figures, tables and methods for the latest sweep. Other files there are left alone."""
+    comparison = compare(study, key)
+    findings = comparison.findings
+    images = _images(findings)
+    texts = {
+        "table.csv": to_csv(comparison.table),
+        "differences.csv": to_csv(comparison.differences),
+        "table.tex": to_latex(cells(findings)),
+        "methods.txt": "\n\n".join(map(section_text, methods(findings))) + "\n",
+        "index.html": _page(findings, images),
+    }
+    folder = Path(study.path) / "report"
+    folder.mkdir(exist_ok=True)
+    for name in FIGURES:
+        for suffix in SUFFIXES:
+            (folder / f"{name}.{suffix}").unlink(missing_ok=True)  # it may not apply to this sweep
+    for name, content in (images | {name: text.encode() for name, text in texts.items()}).items():
+        (folder / name).write_bytes(content)
+    return comparison
+
+
+def _images(findings: Findings) -> dict[str, bytes]:
+    images = {}
+    for name, plot in FIGURES.items():
+        if plot.applies(findings.grid):
+            figure = draw(findings, name)
+            images |= {f"{name}.{suffix}": render(figure, suffix) for suffix in SUFFIXES}
+    return images
+
+
+def _page(findings: Findings, images: dict[str, bytes]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bpexp.analysis"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    figures = [
+        {"name": name, "plot": plot, "png": base64.b64encode(images[f"{name}.png"]).decode()}
+        for name, plot in FIGURES.items()
+        if f"{name}.png" in images
+    ]
+    return environment.get_template("report.html").render(
+        grid=findings.grid,
+        data=list(dict.fromkeys(yardstick.card.name for yardstick in findings.grid.yardsticks)),
+        sweep=findings.study.latest,
+        verdict=verdict(findings),
+        table=cells(findings),
+        figures=figures,
+        methods=methods(findings),
+    )

@@ -1,0 +1,137 @@
+"""The comparison in plain words."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bpexp.analysis.caveats import caveats
+from bpexp.analysis.differences import Difference, Measure, Outcome
+from bpexp.analysis.findings import Findings
+from bpexp.analysis.grid import Grid
+from bpexp.analysis.statistics import ALPHA, Estimate
+from bpexp.analysis.wording import arm_name, decimals, describe, significant
+
+LINES = 8  # a measure with more comparisons than this is summarised
+
+_TITLES = {
+    Measure.ACCURACY: "Test accuracy",
+    Measure.BALANCED: "Balanced test accuracy",
+    Measure.RMSE: "Test RMSE",
+    Measure.SPEED: "Speed of learning",
+}
+_UNITS = {
+    Measure.ACCURACY: " points",
+    Measure.BALANCED: " points",
+    Measure.RMSE: "",
+    Measure.SPEED: " times as fast",
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lines: list[str]
+
+
+def verdict(findings: Findings) -> list[Section]:
+    by_measure = defaultdict(list)
+    for difference in findings.differences:
+        by_measure[difference.measure].append(difference)
+    sections = [_section(findings, by_measure[measure]) for measure in Measure if measure in by_measure]
+    sections = sections or [Section("No comparison", [_why_none(findings.grid)])]
+    notes = caveats(findings)
+    return [*sections, Section("Read with care", notes)] if notes else sections
+
+
+def _why_none(grid: Grid) -> str:
+    if len(grid.yardsticks) > 1:
+        return "Scores on different data sets are listed side by side, and never pooled or paired."
+    if grid.key:
+        return f"No two values of {grid.key} have finished runs in the same setting."
+    return "Nothing but the seed varies. To compare, sweep a key, as in loss=squared_error,cross_entropy."
+
+
+def _section(findings: Findings, differences: Sequence[Difference]) -> Section:
+    first = differences[0]
+    one_pair = len({_pair(difference) for difference in differences}) == 1
+    subject = _pair(first) if one_pair else f"by {findings.grid.key}"
+    title = f"{_TITLES[first.measure]}, {subject}"
+    if len(differences) > LINES:
+        return Section(title, _summary(findings, differences))
+    lines = []
+    for difference in differences:
+        named = one_pair or difference.outcome is Outcome.DETECTED
+        where = ", ".join(
+            filter(None, [describe(difference.arm.context), "" if named else _pair(difference)])
+        )
+        finding = _finding(findings, difference, name_loser=not one_pair)
+        lines.append(f"{where}: {finding}." if where else f"{finding}.")
+    return Section(title, lines)
+
+
+def _pair(difference: Difference) -> str:
+    return f"{arm_name(difference.arm.arm)} against {arm_name(difference.reference.arm)}"
+
+
+def _summary(findings: Findings, differences: Sequence[Difference]) -> list[str]:
+    """Who beats whom how often, with the clearest case of each, and a count of the other outcomes."""
+    wins = defaultdict(list)
+    for difference in sorted(differences, key=lambda each: (math.isnan(each.p_holm), each.p_holm)):
+        if difference.outcome is Outcome.DETECTED:
+            wins[tuple(arm_name(side.arm) for side in difference.ranked)].append(difference)
+    contexts, lines = len(findings.grid.contexts()), []
+    groups = sorted(wins.values(), key=len, reverse=True)
+    for group in groups[: LINES // 2]:
+        finding = _finding(findings, group[0], name_loser=True)
+        others = f", and is ahead in {len(group)} of {contexts:,} settings in all" if len(group) > 1 else ""
+        where = describe(group[0].arm.context)
+        lines.append(f"{where}: {finding}{others}." if where else f"{finding}.")
+    if unlisted := sum(map(len, groups[LINES // 2 :])):
+        lines.append(f"{unlisted:,} more of {len(differences):,} comparisons have a winner.")
+    rest = Counter(each.outcome for each in differences if each.outcome is not Outcome.DETECTED)
+    return lines + [f"{n:,} of {len(differences):,} comparisons: {outcome}." for outcome, n in rest.items()]
+
+
+def _finding(findings: Findings, difference: Difference, name_loser: bool) -> str:
+    outcome = difference.outcome
+    if outcome is Outcome.DETECTED:
+        return _win(findings, difference, name_loser)
+    if outcome not in (Outcome.UNDETECTED, Outcome.SURVIVORS, Outcome.ONE_SEED):
+        return outcome.value
+    estimate = -difference.estimate if difference.measure is Measure.SPEED else difference.estimate
+    size = _amount(difference, estimate.mean, "+") + _UNITS[difference.measure]
+    if outcome is Outcome.ONE_SEED:
+        return f"{outcome} ({size})"
+    words = outcome.value
+    if outcome is Outcome.UNDETECTED and estimate.p < ALPHA:  # the interval would seem to say otherwise
+        words += f" once {findings.tests:,} tests are allowed for"
+    return f"{words} ({size}, {_interval(difference, estimate, '+')})"
+
+
+def _win(findings: Findings, difference: Difference, name_loser: bool) -> str:
+    winner, loser = difference.ranked
+    lead = difference.estimate if difference.estimate.mean > 0 else -difference.estimate
+    size = _amount(difference, lead.mean) + _UNITS[difference.measure]
+    if difference.measure is Measure.SPEED:
+        never_arrived = [math.inf in findings.progress[side].epochs.values() for side in (winner, loser)]
+        claim = f"learns at least {size}" if never_arrived == [False, True] else f"learns {size}"
+        claim += f" as {arm_name(loser.arm)}" if name_loser else ""
+    else:
+        claim = f"beats {arm_name(loser.arm)} by {size}" if name_loser else f"is better by {size}"
+    return f"{arm_name(winner.arm)} {claim} ({_interval(difference, lead)})"
+
+
+def _interval(difference: Difference, estimate: Estimate, sign: str = "") -> str:
+    low, high = (_amount(difference, end, sign) for end in (estimate.low, estimate.high))
+    seeds = len(difference.by_seed)
+    all_seeds = seeds == len(difference.arm.by_seed | difference.reference.by_seed)
+    return f"95% CI {low} to {high}" + ("" if all_seeds else f", on {seeds} seeds")
+
+
+def _amount(difference: Difference, value: float, sign: str = "") -> str:
+    if difference.measure is Measure.SPEED:
+        return significant(2**value, 2)
+    if difference.measure is Measure.RMSE:
+        return significant(value, 3, sign)
+    return f"{100 * value:{sign}z.{decimals(difference.arm.yardstick)}f}"

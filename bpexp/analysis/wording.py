@@ -1,0 +1,52 @@
+"""Values, settings and scores as the reader sees them."""
+
+import math
+from collections.abc import Sequence
+
+from bpexp.analysis.combinations import Value
+from bpexp.analysis.yardstick import Yardstick
+
+MISSING = "–"
+
+
+def label(value: Value) -> str:
+    """A swept value, without control characters, which a terminal would obey."""
+    if value is None:
+        return "null"
+    text = f"{value:.10g}" if isinstance(value, float) else str(value)
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def describe(values: dict[str, Value]) -> str:
+    return " ".join(f"{key}={label(value)}" for key, value in values.items())
+
+
+def arm_name(arm: dict[str, Value]) -> str:
+    """A word such as cross_entropy speaks for itself; a number or a list needs its key."""
+    named = [value for value in arm.values() if isinstance(value, str) and value[:1].isalpha()]
+    return label(named[0]) if named else describe(arm)
+
+
+def metric_name(yardstick: Yardstick) -> str:
+    return "RMSE" if yardstick.card.regression else "accuracy"
+
+
+def score(value: float, yardstick: Yardstick) -> str:
+    if math.isnan(value):
+        return MISSING
+    return significant(value, 4) if yardstick.card.regression else f"{100 * value:.{decimals(yardstick)}f}%"
+
+
+def decimals(yardstick: Yardstick) -> int:
+    """Of a percentage: a second one only where the test set is large enough to resolve it."""
+    return 2 if yardstick.card.sizes[2] > 2000 else 1
+
+
+def significant(value: float, digits: int, sign: str = "") -> str:
+    """Rounded to so many digits, but 24,310 rather than 2.431e+04."""
+    return f"{float(f'{value:.{digits}g}'):{sign}z,.10g}"
+
+
+def first_few(items: Sequence[str], limit: int = 3) -> str:
+    shown = "; ".join(items[:limit])
+    return shown if len(items) <= limit else f"{shown}; and {len(items) - limit:,} more"
