@@ -36,6 +36,26 @@ def present(column: pa.ChunkedArray, notation: Notation) -> np.ndarray:
     return text(column, MISSING + notation.missing).is_valid().to_numpy()
 
 
+def filled_rows(table: Table) -> np.ndarray:
+    """Which rows hold anything at all."""
+    filled = np.zeros(table.rows, dtype=bool)
+    for column in table.columns:
+        if filled.all():
+            break
+        filled |= text(column, [""]).is_valid().to_numpy()
+    return filled
+
+
+def filled_width(table: Table) -> int:
+    """The number of columns, without the nameless and empty ones that a delimiter at each row's end makes."""
+    width = len(table.columns)
+    while (
+        width > 1 and not table.header[width - 1] and not present(table.columns[width - 1], Notation()).any()
+    ):
+        width -= 1
+    return width
+
+
 def with_decimal_mark(table: Table, notation: Notation) -> Notation:
     """`notation`, with the mark that the table's first rows show. 1,234 and 1.234 show neither."""
     columns = [column[:1000] for column in table.columns if pa.types.is_string(column.type)]
@@ -122,6 +142,7 @@ def _words_are_strays(cells: pa.ChunkedArray) -> bool:
 class Categories:
     names: list[str]
     codes: np.ndarray  # each row's index into `names`; -1 where it is missing, len(names) where it is unknown
+    respelled: tuple[str, ...] = ()  # texts that were taken for another spelling of one of `names`
 
 
 def spellings(column: pa.ChunkedArray, notation: Notation) -> Categories:
@@ -138,7 +159,8 @@ def merged(found: Categories) -> Categories:
     commonest: dict[str, str] = {}
     for name, _ in Counter(dict(zip(found.names, rows, strict=True))).most_common():
         commonest.setdefault(key(name), name)
-    return matched(found, sorted(commonest.values()))
+    names = sorted(commonest.values())
+    return replace(matched(found, names), respelled=tuple(sorted(set(found.names) - set(names))))
 
 
 def matched(found: Categories, names: Sequence[str]) -> Categories:

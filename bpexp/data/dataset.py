@@ -12,8 +12,6 @@ from bpexp.data.wording import count, some
 from bpexp.errors import InputError
 from bpexp.streams import Stream, generator
 
-__all__ = ["Card", "Dataset", "Split", "Target", "assemble"]
-
 _CYCLES = {"random": SIXTY_TWENTY_TWENTY, "fixed_test": EIGHTY_TWENTY}
 _SPLIT_NOTES = {
     "random": "Split by seed into {0:,} training, {1:,} validation and {2:,} test rows.",
@@ -82,6 +80,7 @@ class Target:
     names: tuple[str, ...]
     y: np.ndarray  # as in Dataset
     classes: tuple[Label, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def assemble(
@@ -117,6 +116,7 @@ def assemble(
         notes=(
             f"{name}: {count(len(x), 'row')}, {count(len(features), 'feature')}.",
             _target_note(target, counts),
+            *target.notes,
             *notes,
             _SPLIT_NOTES[splitting].format(*sizes),
         ),

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -23,6 +24,7 @@ from bpexp.data.wording import count
 from bpexp.errors import InputError
 
 _SAMPLE_BYTES = 20_000
+_ENCODING_BYTES = 1 << 22
 _BLOCK_BYTES = 1 << 24  # also the longest row
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "ascii")
 
@@ -48,6 +50,8 @@ class _Text:
                 if len(row) > 1 or "".join(row).strip():
                     yield line, row
                 line = self.skip + reader.line_num + 1
+        except UnicodeDecodeError as error:
+            raise InputError(f"{self.path}, line {line}: this is not UTF-8.\nSet data.encoding.") from error
         except csv.Error as error:
             raise InputError(
                 f"{self.path}, line {line}: a quote is probably not closed ({error})."
@@ -60,7 +64,7 @@ def read_delimited(path: Path, options: DataOptions, layout: Layout) -> Table:
     sample = list(islice(text.records(), SAMPLE_ROWS))
     if not any("".join(row).strip() for _, row in sample):
         raise InputError(f"{path} is empty.")
-    top = find_top([row for _, row in sample], options.header, layout.columns)
+    top = find_top([row for _, row in sample], options.header, layout)
     columns = _parse(text, top.first, sample[top.first][0], len(top.header)) if sample[top.first :] else []
 
     def locate(row: int) -> str:
@@ -73,26 +77,33 @@ def read_delimited(path: Path, options: DataOptions, layout: Layout) -> Table:
 
 
 def _detect_encoding(path: Path, trained_on: str) -> str:
-    content = path.read_bytes()
+    with path.open("rb") as file:
+        start = file.read(2 * _ENCODING_BYTES)  # more than chardet looks at, so it knows of the cut
     # A few rows to predict are too little to tell legacy encodings apart; the training file was not.
     candidates = None if trained_on in _UNICODE else (*_UNICODE, trained_on)
     found = chardet.detect(
-        content,
+        start,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=len(content) + 1,
+        max_bytes=_ENCODING_BYTES,
         prefer_superset=False,
         include_encodings=candidates,
     )["encoding"]
     if found is None:
         raise InputError(f"{path} is not text.\nGive a CSV, TSV, xlsx, Parquet or NPZ file, unpacked.")
-    return codecs.lookup(found).name
+    return "utf-8" if found == "ascii" else codecs.lookup(found).name
 
 
 def _read(path: Path, encoding: str, options: DataOptions) -> _Text:
+    content = path.read_bytes()
     try:
-        content = path.read_text(encoding).removeprefix("\ufeff").encode()
+        if encoding not in ("utf-8", "utf-8-sig"):  # which Arrow validates as it parses
+            content = content.decode(encoding).encode()
     except (UnicodeError, LookupError) as error:
         raise InputError(f"cannot read {path} as {encoding}: {error}.\nSet data.encoding.") from error
+    content = content.removeprefix(codecs.BOM_UTF8)
+    for old, new in ((b"\r\n", b"\n"), (b"\r", b"\n"), (b"\0", b"")):
+        if old[:1] in content:
+            content = content.replace(old, new)
     skip = options.skip_rows or 0
     given = DELIMITERS.get(options.delimiter or "", options.delimiter)
     return _Text(path, content, given or _detect_delimiter(content, skip), skip)
@@ -108,8 +119,13 @@ def _detect_delimiter(content: bytes, skip: int) -> str:
 
 def _tabs_only_align(sample: str) -> bool:
     """Whether runs of tabs and spaces part the columns. In a TSV, two tabs would hold an empty cell."""
-    uneven = len({line.count("\t") for line in sample.splitlines()[:-1] if "\t" in line}) > 1
-    return (uneven and "\t\t" in sample) or bool(re.match(r"\s*([-+\d.?]+ +){2}[-+\d.?]+\s", sample))
+    lines = sample.splitlines()
+
+    def agreeing(separator: str | None) -> int:
+        return max(Counter(len(line.split(separator)) for line in lines).values())
+
+    spaced_numbers = re.match(r"\s*([-+\d.?]+ +){2}[-+\d.?]+\s", sample)
+    return agreeing(None) > agreeing("\t") or bool(spaced_numbers)
 
 
 def _parse(text: _Text, first_record: int, first_line: int, width: int) -> list[pa.ChunkedArray]:
@@ -133,7 +149,8 @@ def _parse(text: _Text, first_record: int, first_line: int, width: int) -> list[
         _check_rows(text, first_record, width)
         raise InputError(f"cannot read {text.path}: {error}") from error
     # Arrow lets a quote that is never closed swallow the rows after it.
-    if b'"' in text.content and any(pc.any(pc.match_substring(cells, "\n")).as_py() for cells in columns):
+    rows_lost = b'"' in text.content and text.content.count(b"\n", 0, -1) + 1 >= first_line + len(columns[0])
+    if rows_lost and any(pc.any(pc.match_substring(cells, "\n")).as_py() for cells in columns):
         _check_rows(text, first_record, width)
     return columns
 

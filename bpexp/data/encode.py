@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bpexp.data.card import Card, Layout, Notation
-from bpexp.data.cells import checked, matched, present, read_numbers, spellings, with_decimal_mark
+from bpexp.data.cells import checked, filled_width, matched, read_numbers, spellings, with_decimal_mark
 from bpexp.data.features import Input, input_matrix
 from bpexp.data.npz import new_rows
 from bpexp.data.options import DataOptions
@@ -46,15 +46,16 @@ def align(table: Table, layout: Layout, targets: Sequence[str], needed: Sequence
         found = {name: column for name in needed if (column := table.find(name)) is not None}
         if found or layout.named:
             return _complete(table, found, needed)
+    wanted = set(needed)
     orders = [layout.columns, [name for name in layout.columns if name not in targets], layout.inputs]
     for width in (len(table.columns), filled_width(table)):
         for order in orders:
-            if len(order) == width and set(order) >= set(needed):
+            if len(order) == width and wanted <= set(order):
                 return {name: position for position, name in enumerate(order)}
     raise InputError(
         f"{table.source} has {count(len(table.columns), 'column')}, and no header that names them.\n"
         f"Add one, or give these {len(needed)} in this order: "
-        f"{some([name for name in layout.columns if name in set(needed)], 20)}."
+        f"{some([name for name in layout.columns if name in wanted], 20)}."
     )
 
 
@@ -68,16 +69,6 @@ def _complete(table: Table, found: dict[str, int], needed: Sequence[str]) -> dic
             f"It has: {some(table.names, 20)}."
         )
     return found
-
-
-def filled_width(table: Table) -> int:
-    """The number of columns, without the nameless and empty ones that a delimiter at each row's end makes."""
-    width = len(table.columns)
-    while (
-        width > 1 and not table.header[width - 1] and not present(table.columns[width - 1], Notation()).any()
-    ):
-        width -= 1
-    return width
 
 
 def encode(table: Table, positions: dict[str, int], layout: Layout, notation: Notation) -> np.ndarray:

@@ -9,11 +9,12 @@ import numpy as np
 from bpexp.data.card import Notation
 from bpexp.data.cells import Categories, checked, merged, read_numbers, spellings
 from bpexp.data.table import Table
-from bpexp.data.wording import some
+from bpexp.data.wording import brief, some
 from bpexp.errors import InputError
 
 MAX_CATEGORIES = 100  # unless the user asks for the column
 MAX_CELLS = 500_000_000
+RESPELLED = "Read as their commoner spellings: {}."
 
 _ID_NAME = (
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: ?0|^__index_level|^row.?names?$)|[a-z]I[dD]$|[编序]号$"
@@ -52,6 +53,8 @@ def _interpret_text(found: Categories) -> Categories | LeftOut:
     distinct, rows = len(found.names), int((found.codes >= 0).sum())
     if not rows:
         return LeftOut("empty")
+    if distinct == 1:
+        return LeftOut(f"always {brief(found.names[0])!r}")
     if distinct > min(rows - 1, max(10, rows / 2)) or distinct > MAX_CATEGORIES:
         return LeftOut(f"free text or codes: {distinct:,} different values")
     return merged(found)
@@ -93,17 +96,20 @@ def input_matrix(inputs: Sequence[Input], rows: int) -> np.ndarray:
 def describe(columns: dict[str, Input | LeftOut]) -> list[str]:
     """Notes on what was left out, made one-hot or imputed."""
     left_out, one_hot, imputed = [], [], []
+    respelled: list[str] = []
     for name, column in columns.items():
         if isinstance(column, LeftOut):
             left_out.append(f"{name} ({column.reason})")
             continue
         if isinstance(column, Categories):
             one_hot.append(f"{name} ({len(column.names)})")
+            respelled += column.respelled
         if missing := (column.codes < 0 if isinstance(column, Categories) else np.isnan(column)).sum():
             imputed.append(f"{name} ({missing:,})")
     notes = {
         "Left out: {}. To use one, name it in data.numeric or data.categorical.": left_out,
         "One-hot: {}.": one_hot,
+        RESPELLED: respelled,
         "Missing cells get the mean of the training rows: {}.": imputed,
     }
     return [note.format(some(names)) for note, names in notes.items() if names]

@@ -1,5 +1,6 @@
-"""data=file."""
+"""A user's file, and their test file if they give one, as a data set."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,13 +9,16 @@ import pyarrow as pa
 
 from bpexp.data.arrays import load_numbers
 from bpexp.data.card import Layout, Notation
+from bpexp.data.cells import filled_rows, filled_width, text
 from bpexp.data.dataset import Dataset
-from bpexp.data.encode import filled_width
 from bpexp.data.npz import read_pairs
 from bpexp.data.options import DataOptions, listed
 from bpexp.data.sources import FORMAT_SETTINGS, read_table
+from bpexp.data.table import Table
 from bpexp.data.tabular import from_table
 from bpexp.errors import InputError
+
+_TOTAL = r"(?i)((grand )?totals?|sum|summe|合计|总计):?"
 
 
 def load_file(options: DataOptions) -> Dataset:
@@ -31,12 +35,24 @@ def load_file(options: DataOptions) -> Dataset:
 
 def _load_table(path: Path, test_path: Path | None, options: DataOptions) -> Dataset:
     wanted = listed(options.target)
-    table = read_table(path, options, Layout(columns=tuple(map(str, wanted))))
-    width = filled_width(table)
-    table = replace(table, header=table.header[:width], columns=table.columns[:width])
+    table = _trimmed(read_table(path, options, Layout(columns=tuple(map(str, wanted)))))
     expected = Layout(table.names, notation=Notation(encoding=table.encoding))
-    test = read_table(test_path, options, expected) if test_path else None
+    test = _trimmed(read_table(test_path, options, expected)) if test_path else None
     return from_table(table, options, table.select("data.target", wanted), test)
+
+
+def _trimmed(table: Table) -> Table:
+    """The table without what spreadsheets add: empty rows and columns, and a last row of totals."""
+    width = filled_width(table)
+    table = replace(table, header=table.header[:width], columns=table.columns[:width]).keep(
+        filled_rows(table)
+    )
+    for column in table.columns:
+        last = str(column[-1].as_py()).strip()
+        if re.fullmatch(_TOTAL, last) and text(column[:-1], [last]).null_count == column[:-1].null_count:
+            note = f"Skipped the last row, which is marked {last!r}."
+            return replace(table, columns=[cells[:-1] for cells in table.columns], notes=(*table.notes, note))
+    return table
 
 
 def _load_npz(path: Path, test_path: Path | None, options: DataOptions) -> Dataset:

@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
 
+from bpexp.data.card import Layout
 from bpexp.data.cells import MISSING_NUMBER, NUMBER_LIKE
-from bpexp.data.wording import brief, count
+from bpexp.data.wording import brief, count, some
 
 Row = list[str]
 
@@ -21,18 +21,19 @@ class Top:
     notes: tuple[str, ...]
 
 
-def find_top(rows: list[Row], has_header: bool | None, expected: Collection[str]) -> Top:
-    """Judge the first rows that aren't empty. A row that has one of the `expected` names is the header."""
+def find_top(rows: list[Row], has_header: bool | None, expected: Layout) -> Top:
+    """Judge the first rows that aren't empty lines, helped by whatever is known of the columns."""
     rows = [[cell.strip() for cell in row] for row in rows]
-    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
     full = max(_filled(row) for row in rows if len(row) == width)
     # Titles and export details fill few cells, or the wrong number of them.
-    start = next(i for i, row in enumerate(rows) if len(row) == width and 2 * _filled(row) > min(full, width))
+    start = next(i for i, row in enumerate(rows) if len(row) == width and 2 * _filled(row) > full)
     if has_header is not False:
         for index in (start, start - 1) if start else (start,):
             names = _fitted(rows[index], rows[start])
             if names and _is_header(names, rows[index + 1 :], expected):
-                return Top(names, index + 1, _skipped(rows[:index]))
+                doubt = (f"Taken as a header (data.header): {some(names)}.",) * any(map(_is_number, names))
+                return Top(names, index + 1, _skipped(rows[:index]) + doubt)
     if has_header:
         return Top(rows[start], start + 1, _skipped(rows[:start]))
     while start and _is_data(rows[start - 1], width):
@@ -50,8 +51,7 @@ def _is_number(cell: str) -> bool:
 
 def _is_data(row: Row, width: int) -> bool:
     """Whether a sparse or misshapen row is data all the same, and must not be lost as a title."""
-    numbers = sum(map(_is_number, row))
-    return 2 * numbers > _filled(row) or (len(row) == width and _filled(row) > 1)
+    return _mostly_numbers([cell for cell in row if cell]) or (len(row) == width and _filled(row) > 1)
 
 
 def _fitted(row: Row, data: Row) -> Row | None:
@@ -64,25 +64,33 @@ def _fitted(row: Row, data: Row) -> Row | None:
     return row[: len(data)] if fits else None
 
 
-def _is_header(row: Row, below: list[Row], expected: Collection[str]) -> bool:
+def _is_header(row: Row, below: list[Row], expected: Layout) -> bool:
     below = [other for other in below if len(other) == len(row)]
+    names = {name.casefold() for name in expected.columns}
+    categories = {name for column in expected.categories.values() for name in column}
     over_numbers: Row = []
     over_text: Row = []
-    recurring = 0
+    values = 0  # cells that are known as a category, or occur again in their column
     for index, cell in enumerate(row):
         cells = [other[index] for other in below if other[index] not in MISSING_NUMBER]
         if cell not in MISSING_NUMBER:
-            numeric = 2 * sum(map(_is_number, cells[:20])) > len(cells[:20]) if cells else _is_number(cell)
+            numeric = _mostly_numbers(cells or [cell])
             (over_numbers if numeric else over_text).append(cell)
-            recurring += not numeric and cell in cells
-    words = [cell for cell in over_numbers if not _is_number(cell)]
-    known = {name.casefold() for name in expected}
-    if not recurring and any(cell.casefold() in known for cell in words + over_text):
+            values += not numeric and (cell in cells or cell in categories)
+    named = [cell for cell in row if cell.casefold() in names]
+    if len(set(named)) == len(row) > 1 or (not values and not all(map(_is_number, named))):
         return True
     if not over_numbers:
-        return 2 * recurring < len(over_text) and (bool(below) or not known)
-    counts_up = _counts_up(row) and bool(below) and not recurring and not _counts_up(below[0])
-    return 2 * len(words) >= len(over_numbers) or counts_up
+        return 2 * values < len(over_text)
+    if 2 * sum(map(_is_number, over_numbers)) <= len(over_numbers):
+        return True
+    # Rows to predict are often typed in as 1, 2, 3, so only the numbering of pandas counts for them.
+    plausible = not expected.inputs or over_numbers[:2] == ["0", "1"] or len(named) > 2
+    return plausible and _counts_up(row) and not values and bool(below) and not _counts_up(below[0])
+
+
+def _mostly_numbers(cells: Row) -> bool:
+    return 2 * sum(map(_is_number, cells[:20])) > len(cells[:20])
 
 
 def _counts_up(row: Row) -> bool:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import python_calamine
 
 from bpexp.data.card import Layout
-from bpexp.data.cells import text
+from bpexp.data.cells import filled_rows
 from bpexp.data.delimited import read_delimited
 from bpexp.data.header import SAMPLE_ROWS, find_top
 from bpexp.data.options import DataOptions
@@ -120,11 +120,11 @@ def _read_sheet(path: Path, options: DataOptions, expected: Layout) -> Table:
         raise InputError(f"sheet {name!r} of {path} is empty. Its sheets (data.sheet): {some(sheets)}.")
     rows = [[_cell_text(cell) for cell in grid[line]] for line in lines]
     margin = next(index for index in range(len(rows[0])) if any(row[index] for row in rows))
-    top = find_top([row[margin:] for row in rows[:SAMPLE_ROWS]], options.header, expected.columns)
+    top = find_top([row[margin:] for row in rows[:SAMPLE_ROWS]], options.header, expected)
     columns = [pa.chunked_array([cells]) for cells in zip(*rows[top.first :], strict=True)][margin:]
     notes = (f"Read sheet {name!r}, of {some(sheets)} (data.sheet).",) if len(sheets) > 1 else ()
     return Table(
-        str(path),
+        f"{path} (data.sheet={name})" if len(sheets) > 1 else str(path),
         top.header,
         columns,
         locate=lambda row: f"row {lines[top.first + row] + 1}",
@@ -139,10 +139,7 @@ def _cell_text(cell: object) -> str:
 
 def _without_empty_end(table: Table) -> Table:
     """Spreadsheets leave rows of bare delimiters below the data."""
-    rows = 0
-    for column in table.columns:
-        filled = np.flatnonzero(text(column[rows:], [""]).is_valid().to_numpy())
-        rows += filled[-1] + 1 if len(filled) else 0
+    rows = np.flatnonzero(filled_rows(table)).max(initial=-1) + 1
     return replace(table, columns=[column[:rows] for column in table.columns])
 
 
@@ -161,5 +158,5 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array(
             [[None if cell is None else str(cell) for cell in column.to_pylist()]], "string"
         )
-    textual = pa.types.is_large_string(kind) or pa.types.is_binary(kind) or pa.types.is_null(kind)
+    textual = kind in (pa.large_string(), pa.string_view(), pa.binary(), pa.null())
     return column.cast(pa.string()) if textual else column

@@ -9,7 +9,7 @@ import pyarrow as pa
 from bpexp.data.card import Label, Notation
 from bpexp.data.cells import Categories, checked, matched, merged, present, read_numbers, spellings, text
 from bpexp.data.dataset import Target
-from bpexp.data.features import Input, LeftOut
+from bpexp.data.features import RESPELLED, Input, LeftOut
 from bpexp.data.table import Table
 from bpexp.data.wording import brief, some
 from bpexp.errors import InputError
@@ -90,13 +90,13 @@ def read_target(table: Table, columns: Sequence[int], task: str, notation: Notat
         raise InputError(f"classes come from one column, but {len(columns)} were given: {some(names)}.")
     if len(columns) > 1 or task == "regression":
         return Target(names, _values(table, columns, notation))
-    classes, y = _classes(table, columns[0], task == "classification", notation)
-    if len(classes) > min(MAX_CLASSES, max(_FEW, table.rows / 2)):
+    target = _single_target(table, columns[0], task == "classification", notation)
+    if len(target.classes) > min(MAX_CLASSES, max(_FEW, table.rows / 2)):
         raise InputError(
-            f"the target {names[0]!r} has {len(classes):,} different values in {table.rows:,} rows: too many "
-            "for classes.\nChoose another target or, if these are numbers, set data.task=regression."
+            f"the target {names[0]!r} has {len(target.classes):,} different values in {table.rows:,} rows: "
+            "too many for classes.\nChoose another target or, for numbers, set data.task=regression."
         )
-    return Target(names, y, classes)
+    return target
 
 
 def target_like(known: Target, table: Table, columns: Sequence[int], notation: Notation) -> np.ndarray:
@@ -118,11 +118,9 @@ def _values(table: Table, columns: Sequence[int], notation: Notation) -> np.ndar
     return y
 
 
-def _classes(
-    table: Table, column: int, insist: bool, notation: Notation
-) -> tuple[tuple[Label, ...], np.ndarray]:
-    """The labels, as the user wrote them, and each row's index into them; or no labels, and the values."""
-    cells = table.columns[column]
+def _single_target(table: Table, column: int, insist: bool, notation: Notation) -> Target:
+    """Classes, labelled as the user wrote them, if the column looks like classes or the user insists."""
+    cells, names = table.columns[column], (table.names[column],)
     if pa.types.is_dictionary(cells.type):
         cells, insist = cells.cast(cells.type.value_type), True
     if pa.types.is_boolean(cells.type) or pa.types.is_integer(cells.type):
@@ -131,13 +129,14 @@ def _classes(
         values = numbers
     else:
         found = merged(spellings(cells, notation))
-        return tuple(found.names), found.codes
+        notes = (RESPELLED.format(some(found.respelled)),) if found.respelled else ()
+        return Target(names, found.codes, tuple(found.names), notes)
     if not insist and not _class_count(values.astype(np.float64)):
-        return (), values.astype(np.float64)[:, None]
+        return Target(names, values.astype(np.float64)[:, None])
     labels, first_rows, y = np.unique(values, return_index=True, return_inverse=True)
     if table.typed:
-        return tuple(labels.tolist()), y
-    return tuple(map(_label, text(cells, []).take(first_rows).to_pylist())), y
+        return Target(names, y, tuple(labels.tolist()))
+    return Target(names, y, tuple(map(_label, text(cells, []).take(first_rows).to_pylist())))
 
 
 def _numeric_target(table: Table, column: int, insist: bool, notation: Notation) -> np.ndarray | None:
@@ -158,10 +157,8 @@ def _numeric_target(table: Table, column: int, insist: bool, notation: Notation)
 
 def _label(spelled: str) -> Label:
     """A number where it prints as it was written, else the text."""
-    for kind in (int, float):
-        if (
-            re.fullmatch(r"-?\d+" if kind is int else r"-?\d+\.\d+", spelled)
-            and str(kind(spelled)) == spelled
-        ):
-            return kind(spelled)
+    if re.fullmatch(r"-?\d+(\.\d+)?", spelled):
+        number = float(spelled) if "." in spelled else int(spelled)
+        if str(number) == spelled:
+            return number
     return spelled
