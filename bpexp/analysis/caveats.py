@@ -45,17 +45,18 @@ def _divergence(grid: Grid) -> Iterator[str]:
 
 
 def _rates(findings: Findings) -> Iterator[str]:
-    grid = findings.grid
-    if grid.key and "lr" not in findings.study.latest.swept:
+    if "lr" in findings.study.latest.swept:
+        yield from _edges(findings)
+    elif findings.grid.key:
         yield "The rate was not tuned, and one rate seldom suits every arm. Add, say, lr=0.01,0.1,1,10."
-    rates = sorted({run.lr for run in grid.runs})
-    if "lr" not in findings.study.latest.swept or len(rates) < 2:
-        return
-    best = _best_rates(findings)
-    ends = {"lowest": (rates[0], 1 / STEP), "highest": (rates[-1], STEP)}
-    cases, extended = [], set(rates)
-    for end, (edge, step) in ends.items():
-        if names := list(dict.fromkeys(name for name, rate in best if rate == edge)):
+
+
+def _edges(findings: Findings) -> Iterator[str]:
+    rates = sorted({run.lr for run in findings.grid.runs})
+    best, cases, extended = _best_rates(findings), [], set(rates)
+    for end, edge, step in [("lowest", rates[0], 1 / STEP), ("highest", rates[-1], STEP)]:
+        names = list(dict.fromkeys(name for name, rate in best if rate == edge))
+        if names and edge > 0:
             cases.append(f"the {end}, {label(edge)}" + (f", for {first_few(names)}" if any(names) else ""))
             extended |= {_rounded(edge * step), _rounded(edge * step**2)}
     if cases:
@@ -64,13 +65,13 @@ def _rates(findings: Findings) -> Iterator[str]:
 
 
 def _best_rates(findings: Findings) -> list[tuple[str, float]]:
-    """The rates that the conclusions rest on. Among runs at chance the best is arbitrary, so they count last."""
+    """The rates that the conclusions rest on. At chance, the best rate is a matter of luck."""
     grid = findings.grid
     finished = [setting for setting in grid.settings if setting.chosen]
     learned = [setting for setting in finished if not setting.at_chance] or finished
     if grid.key == "lr":
-        leaders = [max(arms, key=_validation) for arms in grid.contexts()]
-        return [(describe(each.context), each.rate) for each in leaders if each in set(learned)]
+        leaders = {max(arms, key=_validation) for arms in grid.contexts()}
+        return [(describe(each.context), each.rate) for each in learned if each in leaders]
     slower = [
         each.ranked[1]
         for each in findings.differences

@@ -25,7 +25,7 @@ def assign(
         key: _in_order(values[index] for values in stored if values not in idle[index]) or [None]
         for index, key in enumerate(keys)
     }
-    members = defaultdict(list)
+    members: dict[Combination, list[Row]] = defaultdict(list)
     for values, group in stored.items():
         meant = [order[key] if values in idle[index] else [values[index]] for index, key in enumerate(keys)]
         for combination in itertools.product(*meant):

@@ -88,10 +88,12 @@ class Grid:
 
     def fully_tuned(self, setting: Setting) -> set[int]:
         """The seeds with a result and no gap in their rates. A gap would handicap the arm."""
-        tried = {
-            seed: sum(run.status != "failed" for run in setting.by_seed[seed]) for seed in setting.chosen
+        needed = len(self.rates) if self.unfinished else 0
+        return {
+            seed
+            for seed, runs in setting.by_seed.items()
+            if seed in setting.chosen and len(runs) >= needed and all(run.status != "failed" for run in runs)
         }
-        return {seed for seed, rates in tried.items() if rates >= len(self.rates)}
 
 
 def typical_rate(runs: Iterable[Run]) -> float:

@@ -43,7 +43,7 @@ def write_report(study: "StoredStudy", key: str | None = None) -> Comparison:
 
 
 def _images(findings: Findings) -> dict[str, bytes]:
-    images = {}
+    images: dict[str, bytes] = {}
     for name, plot in FIGURES.items():
         if plot.applies(findings.grid):
             figure = draw(findings, name)

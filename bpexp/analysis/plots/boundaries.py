@@ -55,7 +55,7 @@ def _plane(axes: Axes, findings: Findings, setting: Setting) -> None:
     if card.regression:
         scale = {"cmap": "viridis", "vmin": y[:, 0].min(), "vmax": y[:, 0].max()}
         axes.imshow(outputs[..., 0], extent=extent, origin="lower", aspect="auto", alpha=0.6, **scale)
-        axes.scatter(*x.T, size, y[:, 0], edgecolors="white", linewidths=0.25, **scale)
+        axes.scatter(x[:, 0], x[:, 1], size, y[:, 0], edgecolors="white", linewidths=0.25, **scale)
     else:
         palette = to_rgba_array([colour(index) for index in range(card.outputs)])
         tints = 0.75 + 0.25 * palette
@@ -66,7 +66,7 @@ def _plane(axes: Axes, findings: Findings, setting: Setting) -> None:
             aspect="auto",
             interpolation="bilinear",
         )
-        axes.scatter(*x.T, size, palette[y], edgecolors="white", linewidths=0.25)
+        axes.scatter(x[:, 0], x[:, 1], size, palette[y], edgecolors="white", linewidths=0.25)
     axes.grid(False)
     for axis, feature in zip((axes.xaxis, axes.yaxis), card.features, strict=True):
         axis.set_label_text(canvas.shortened(label(feature), 24))

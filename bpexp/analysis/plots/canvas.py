@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -130,7 +130,7 @@ def line_key(name: str, index: int) -> Line2D:
     return Line2D([], [], color=colour(index), marker=MARKERS[index], label=shortened(name))
 
 
-def grey_key(name: str, linestyle: str) -> Line2D:
+def grey_key(name: str, linestyle: Literal["-", "--", ":"]) -> Line2D:
     return Line2D([], [], color=FAINT, linestyle=linestyle, linewidth=1, label=name)
 
 

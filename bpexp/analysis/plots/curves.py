@@ -18,18 +18,18 @@ POINTS = 400  # along a learning curve
 
 
 def rate_sensitivity(findings: Findings) -> Figure:
-    grid = findings.grid
-    figure, panels = canvas.by_context(grid)
+    rates = [rate for rate in findings.grid.rates if rate > 0]
+    figure, panels = canvas.by_context(findings.grid)
     for axes, arms in panels:
-        axes.set_xscale("log")
+        axes.set_xscale("log", nonpositive="mask")
+        axes.set_xlim(rates[0] / 1.5, rates[-1] * 1.5)
         for index, setting in arms.items():
             _by_rate(axes, setting, index)
         axes.set_xlabel("learning rate")
-        axes.set_xlim(grid.rates[0] / 1.5, grid.rates[-1] * 1.5)
         canvas.powers_of_ten(axes.xaxis, ticks=6)
-        if grid.rates[-1] < 30 * grid.rates[0]:  # too narrow a range for powers of ten
-            rates = canvas.spread(grid.rates, 4)
-            axes.set_xticks(rates, [f"{rate:.2g}" for rate in rates])
+        if rates[-1] < 30 * rates[0]:  # too narrow a range for powers of ten
+            ticks = canvas.spread(rates, 4)
+            axes.set_xticks(ticks, [f"{rate:.2g}" for rate in ticks])
     return figure
 
 

@@ -37,7 +37,7 @@ class _Roles:
         keys = [key for key in grid.keys if not is_data_key(key)]
         x = "depth" if "depth" in keys else next(iter(keys), None)
         series = grid.key if grid.key != x else next((key for key in keys if key != x), None)
-        x_values = grid.order[x] if x else [None]
+        x_values: list[Value] = grid.order[x] if x else [None]
         return cls(
             x, series, x_values, canvas.spread(grid.order[series], canvas.SERIES) if series else [None]
         )
