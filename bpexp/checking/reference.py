@@ -98,7 +98,7 @@ def activate(problem: Problem, name: str, z: Tensor, rounding: Exact = EXACT) ->
         surrogate = getattr(part, "surrogate", False)
         a = part.forward(fixed if surrogate else z).to(z.dtype)
         a = _declare(a, z, part.derivative(fixed, a.detach()), where=(fixed == 0) | bool(surrogate))
-        return rounding.unit(rounding.plugin(a), z)
+        return rounding.unit(rounding.plugin(a, z), z)
     if name == "leaky_relu" and "leak" in problem.numbers:  # torch's own takes one leak for all runs
         return rounding.unit(torch.where(z > 0, z, problem.numbers["leak"] * z), z)
     if name in ("sigmoid", "threshold") and "slope" in problem.numbers:
@@ -132,7 +132,7 @@ def _terms(name: str, output: str, z: Tensor, y: Tensor, rounding: Exact) -> Ten
     if name == "squared_error":
         return F.mse_loss(a, y, reduction="none") / 2
     part, fixed = PLUGINS["loss", name].part, a.detach()
-    return rounding.plugin(_declare(part.value(a, y), a, part.derivative(fixed, y), where=fixed == y))
+    return rounding.plugin(_declare(part.value(a, y), a, part.derivative(fixed, y), where=fixed == y), a)
 
 
 def _declare(values: Tensor, argument: Tensor, derivative: Tensor, where: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 EPSILON = torch.finfo(torch.float64).eps
+PLUGIN_ROUNDING = 2e-9  # times the margin on noise, a little more than float32's rounding
 
 
 class Exact:
@@ -15,15 +16,18 @@ class Exact:
         return z
 
     def unit(self, a: Tensor, z: Tensor) -> Tensor:
-        """a = σ(z). σ′ is rounded at the size of 1, because 1 − a² and a (1 − a) cancel in saturation."""
+        """a = σ(z). σ′ is rounded at the size of a, because 1 − a² and a (1 − a) cancel in saturation."""
         return a
 
     def terms(self, terms: Tensor, z: Tensor) -> Tensor:
         """A cross-entropy, whose δ = a − y is rounded at the size of 1."""
         return terms
 
-    def plugin(self, values: Tensor) -> Tensor:
-        """A plug-in's result. Its derivative may hold float32 constants, as `torch.where(c, 1, 0.1)` does."""
+    def plugin(self, values: Tensor, argument: Tensor) -> Tensor:
+        """A plug-in's result.
+
+        Its derivative may cancel anywhere, and may hold float32 constants, as `torch.where(c, 1, 0.1)` does.
+        """
         return values
 
 
@@ -40,13 +44,14 @@ class Jitter(Exact):
         return z + torch.baddbmm(b.abs(), W.abs(), a.abs()).detach() * self._draw(z)
 
     def unit(self, a: Tensor, z: Tensor) -> Tensor:
-        return a * (1 + self._draw(a)) + (z - z.detach()) * self._draw(a)
+        return a * (1 + self._draw(a)) + (z - z.detach()) * a.detach().clamp(-1, 1) * self._draw(a)
 
     def terms(self, terms: Tensor, z: Tensor) -> Tensor:
         return terms + z * self._draw(z)
 
-    def plugin(self, values: Tensor) -> Tensor:
-        return values + (values - values.detach()) * self._draw(values) * (2e-9 / EPSILON)
+    def plugin(self, values: Tensor, argument: Tensor) -> Tensor:
+        constants = (values - values.detach()) * (PLUGIN_ROUNDING / EPSILON) * self._draw(values)
+        return values + constants + (argument - argument.detach()) * self._draw(values)
 
     def _draw(self, like: Tensor) -> Tensor:
         draws = self.random.uniform(-1, 1, like.shape[1:])

@@ -1,0 +1,188 @@
+"""A student's backward pass, with one mistake planted at a time."""
+
+import pytest
+import torch
+
+from bpexp.backprop.network import Network
+from bpexp.checking.check import check
+
+DEPTHS = (1, 4, 12, 30)
+FACTORS = {"sum_for_mean": 16, "factor_of_2": 2, "flipped_sign": -1, "zero": 0, "nan": torch.nan}
+IN_BP1 = ("derivative_twice", "softmax_diagonal", "other_target")
+IN_BP2 = ("derivative_left_out", "a_for_z", "missing_transpose", "updated_weights")
+IN_BP4 = ("output_for_input", "one_entry")
+UNITS = {
+    "sigmoid": (torch.sigmoid, lambda z: z.sigmoid() * (-z).sigmoid()),
+    "tanh": (torch.tanh, lambda z: z.cosh() ** -2),
+    "relu": (torch.relu, lambda z: (z > 0).double()),
+}
+
+
+def student(mistake=None, first_only=False, unit="sigmoid", softmax=False):
+    """Cross-entropy on sigmoid outputs, or squared error on a softmax."""
+    sigma, sigma_prime = UNITS[unit]
+
+    def backward(weights, biases, x, y):
+        a, z = [x], []
+        for W, b in zip(weights, biases, strict=True):
+            z.append(a[-1] @ W.T + (0 if mistake == "no_biases" else b))
+            a.append(sigma(z[-1]))
+        a[-1] = out = z[-1].softmax(1) if softmax else z[-1].sigmoid()
+        delta = e = out - {"other_target": y.roll(1, 1), "other_row": y.roll(1, 0)}.get(mistake, y)
+        if mistake in ("derivative_twice", "softmax_diagonal"):
+            delta = e * out * (1 - out)
+        elif softmax:
+            delta = out * (e - (out * e).sum(1, keepdim=True))
+
+        dWs, dbs = [], []
+        for i in reversed(range(len(weights))):
+            here = mistake if i == 0 or not first_only else None
+            if dWs:
+                W = weights[i + 1]
+                W = {"missing_transpose": W.T, "updated_weights": W - 0.5 * dWs[0]}.get(here, W)
+                slopes = {
+                    "derivative_left_out": 1,
+                    "a_for_z": sigma_prime(a[i + 1]),
+                    "z_for_a": z[i] * (1 - z[i]),
+                    "other_derivative": UNITS["tanh"][1](z[i]),
+                    "other_layer": sigma_prime(z[i + 1]),
+                    "kink": (z[i] >= 0).double(),
+                }
+                delta = delta @ W * slopes.get(here, sigma_prime(z[i]))
+            inputs = {"output_for_input": a[i + 1], "z_for_input": z[i - 1] if i else x}.get(here, a[i])
+            dW, db = delta.T @ inputs / len(x), delta.mean(0)
+            if here == "one_entry":
+                dW.view(-1)[dW.abs().argmax()] *= 1.001
+            if here == "one_row":
+                dW, db = delta[-1:].T @ inputs[-1:] / len(x), delta[-1] / len(x)
+            others = {"transposed": dW.T, "weight_decay": dW + 0.01 * weights[i], "float32": dW.float()}
+            dWs.insert(0, others.get(here, dW) * FACTORS.get(here, 1))
+            dbs.insert(0, db * FACTORS.get(here, 1))
+        return dWs, dbs
+
+    return backward
+
+
+def square(depth, unit="sigmoid", output="sigmoid", init="fan_in"):
+    generator = torch.Generator().manual_seed(depth)
+    x, y = torch.randn(16, 8, generator=generator), torch.randint(8, (16,), generator=generator)
+    return Network([8] * (depth + 2), unit, output, seed=depth, init=init), x, y
+
+
+def planted(mistake, depth, first_only=False, init="fan_in"):
+    unit = "tanh" if mistake == "updated_weights" and depth >= 12 else "sigmoid"
+    softmax = mistake == "softmax_diagonal"
+    net, x, y = square(depth, unit, "softmax" if softmax else "sigmoid", init)
+    loss = "squared_error" if softmax else "cross_entropy"
+    return check(net, x, y, loss, student(mistake, first_only, unit, softmax))
+
+
+def altered(change, depth=2):
+    """The check of a right pass whose gradients `change(dWs, dbs)` has had its way with."""
+
+    def backward(*arguments):
+        gradients = student()(*arguments)
+        change(*gradients)
+        return gradients
+
+    return check(*square(depth), backward=backward)
+
+
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize(("unit", "output"), [("sigmoid", "sigmoid"), ("tanh", "softmax")])
+def test_the_pass_without_a_mistake_is_tested_in_every_layer(depth, unit, output):
+    loss = "squared_error" if output == "softmax" else "cross_entropy"
+    result = check(*square(depth, unit, output), loss, student(unit=unit, softmax=output == "softmax"))
+    assert result.passed
+    assert [each.status for each in result.tensors] == ["agrees"] * 2 * (depth + 1)
+
+
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize("mistake", [*FACTORS, *IN_BP1, *IN_BP2, *IN_BP4])
+def test_a_mistake_in_every_layer_is_caught_and_named(mistake, depth):
+    result = planted(mistake, depth)
+    assert not result.passed
+    assert result.diagnosis.mistakes == (mistake,)
+    assert result.diagnosis.layer == (depth if mistake in IN_BP2 else depth + 1)
+    for equation, mistakes in (("BP1", IN_BP1), ("BP2", IN_BP2), ("BP4", IN_BP4)):
+        assert mistake not in mistakes or result.diagnosis.equation == equation
+
+
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize("mistake", [*FACTORS, *IN_BP2, *IN_BP4])
+def test_a_mistake_in_the_first_layer_alone_is_caught_and_named(mistake, depth):
+    result = planted(mistake, depth, first_only=True)
+    assert not result.passed
+    assert (result.diagnosis.layer, result.diagnosis.mistakes) == (1, (mistake,))
+    assert "Every gradient" not in result.diagnosis.text
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        *("z_for_a", "other_derivative", "other_layer", "other_row", "z_for_input", "transposed"),
+        *("weight_decay", "one_row", "no_biases", "float32"),
+    ],
+)
+def test_further_mistakes_are_named(mistake):
+    assert planted(mistake, 3, init="normal").diagnosis.mistakes == (mistake,)
+
+
+def test_a_pass_written_for_another_network_is_recognised():
+    net, x, y = square(2)
+    assert check(net, x, y, backward=student(unit="tanh")).diagnosis.mistakes == ("other_activation",)
+    assert check(net, x, y, "squared_error", student(softmax=True)).diagnosis.mistakes == ("other_output",)
+    assert check(net, x, y, "squared_error", student()).diagnosis.mistakes == ("derivative_left_out",)
+
+
+def test_one_unit_with_its_neighbours_target():
+    def backward(weights, biases, x, y):
+        return student()(weights, biases, x, y[:, [0, 1, 2, 5, 4, 5, 6, 7]])
+
+    assert "unit 3 is compared with target 5" in check(*square(2), backward=backward).diagnosis.text
+
+
+def test_another_convention_at_relus_kink_is_named():
+    net, x, y = square(1, "relu")
+    x[0] = 0  # with zero biases, every z of this row is exactly 0
+    assert check(net, x, y, backward=student("kink", unit="relu")).diagnosis.mistakes == ("kink",)
+
+
+def test_the_sentences_carry_the_numbers():
+    sentence = "Every gradient is 16.000 times too large and the batch has 16 rows: sum instead of mean?"
+    assert sentence in str(planted("sum_for_mean", 4))
+    assert "η = 0.5:" in str(planted("updated_weights", 4))
+    assert "off by 0.100%" in str(planted("one_entry", 30, first_only=True))
+
+
+def test_wrong_biases_alone_point_at_bp3():
+    diagnosis = altered(lambda dWs, dbs: dbs[1].mul_(16)).diagnosis
+    assert (diagnosis.layer, diagnosis.equation, diagnosis.mistakes) == (2, "BP3", ("sum_for_mean",))
+
+
+@pytest.mark.parametrize("size", [1, 1e-3, 1e-7])
+def test_an_unknown_mistake_gets_no_guess(size):
+    ripple = 1 + size * torch.arange(64, dtype=torch.float64).sin().view(8, 8)
+    diagnosis = altered(lambda dWs, dbs: dWs[1].mul_(ripple)).diagnosis
+    assert (diagnosis.layer, diagnosis.equation, diagnosis.mistakes) == (2, "BP4", ())
+    assert "No known mistake fits" in diagnosis.text
+
+
+@pytest.mark.parametrize("factor", [3.7, 16.01])
+def test_a_factor_that_means_nothing_is_reported_without_a_guess(factor):
+    diagnosis = altered(lambda dWs, dbs: [g.mul_(factor) for g in dWs + dbs]).diagnosis
+    assert diagnosis.mistakes == ()
+    assert f"Every gradient is {factor} times autograd's" in diagnosis.text
+
+
+def test_mistakes_that_give_the_same_numbers_are_all_offered():
+    net, x, y = square(1)
+    result = check(net, x[:2], y[:2], backward=student("factor_of_2"))
+    assert result.diagnosis.mistakes == ("sum_for_mean", "factor_of_2")
+
+
+def test_allclose_accepts_what_the_check_catches():
+    net, x, y = square(30)
+    right = net.gradients(x, y).weights[0]
+    assert torch.allclose(torch.zeros_like(right), right)
+    assert not planted("zero", 30, first_only=True).passed
