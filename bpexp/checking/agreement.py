@@ -21,7 +21,7 @@ from bpexp.checking.rounding import jitters
 RELATIVE = 1e-9
 NOISE_MARGIN = 100
 SWAMPED = 1e-3
-"""A tensor is untested if an error of this share of it would pass."""
+"""A tensor that passes only thanks to noise is untested if an error of this share of it would pass too."""
 SMALLEST, LARGEST = 1e-300, 1e300
 """Beyond these, float64 underflows or overflows in one order of operations and not in another."""
 
@@ -64,7 +64,9 @@ class Agreement:
 
     @property
     def tested(self) -> NDArray[np.bool_]:
-        return self.wrong | (self.tolerance < SWAMPED * self.scale)
+        """Nine matching digits are evidence, unless the tensor is little but rounding to begin with."""
+        matches = (self.gap <= RELATIVE * self.scale) & (10 * self.noise + SMALLEST < self.scale)
+        return self.wrong | matches | (self.tolerance < SWAMPED * self.scale)
 
     @property
     def blurred(self) -> NDArray[np.bool_]:

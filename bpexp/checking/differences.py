@@ -27,12 +27,12 @@ MOST_ENTRIES, MOST_LAYERS, MOST_VALUES = 4, 64, 5_000_000
 class Differences:
     """What became of the entries that were probed in one layer."""
 
+    error: float
+    """The worst among those that agree or disagree, relative to the tensor's size. NaN if there is none."""
     agree: int
     disagree: int
     on_kink: int
     unresolved: int
-    error: float
-    """The worst among those that agree or disagree, relative to the tensor's size. NaN if there is none."""
 
 
 @torch.no_grad()
@@ -61,8 +61,8 @@ def _probe_layer(problem: Problem, right: Reference, found: Tensors, layer: int)
     disagree = ~on_kink & (gap > 10 * margin + 1e-6 * size)
     agree = ~on_kink & ~disagree & (margin < SWAMPED * size)
     errors = (gap / size)[agree | disagree]
-    counts = [int(which.sum()) for which in (agree, disagree, on_kink)]
-    return Differences(*counts, len(gap) - sum(counts), error=float(errors.max()) if len(errors) else np.nan)
+    kinds = (agree, disagree, on_kink, ~(agree | disagree | on_kink))
+    return Differences(float(errors.max()) if len(errors) else np.nan, *(int(kind.sum()) for kind in kinds))
 
 
 def _entries(claim: Tensor, true: Tensor, count: int) -> Tensor:
@@ -90,7 +90,8 @@ def _slopes(
     bend = (near - far).abs() + (far_left + far_right - 4 * (left + near_right)).abs() / h
     rounding = 4 * EPSILON * (right.loss.abs() + right.z[-1].abs().sum(1).mean()) / h
     straight = bend <= SWAMPED * near.abs() + 10 * rounding
-    margin = torch.where(straight, bend + rounding, torch.inf)
+    felt = EPSILON * max(z.abs().max() for z in right.z[layer - 1 :]) < SWAMPED * h  # a huge z swallows h
+    margin = torch.where(straight & felt, bend + rounding, torch.inf)
     return (4 * near - far) / 3, margin, crossed.view(len(units), -1).any(1)
 
 

@@ -41,7 +41,9 @@ class Jitter(Exact):
         self.random, self.size = np.random.default_rng(seed), sign * EPSILON
 
     def sum(self, z: Tensor, W: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return z + torch.baddbmm(b.abs(), W.abs(), a.abs()).detach() * self._draw(z)
+        W, a, b = W.detach(), a.detach(), b.detach()
+        move = torch.baddbmm(b.abs(), W.abs(), a.abs()) * self._draw(z)
+        return z + torch.where(_exactly_zero(W, a, b), -z.detach(), move)
 
     def unit(self, a: Tensor, z: Tensor) -> Tensor:
         return a * (1 + self._draw(a)) + (z - z.detach()) * a.detach().clamp(-1, 1) * self._draw(a)
@@ -61,3 +63,14 @@ class Jitter(Exact):
 def jitters() -> list[Jitter]:
     """The first two mirror each other, so a z that lies on a kink is sure to be pushed to both sides."""
     return [Jitter(0, 1), Jitter(0, -1), Jitter(1, 1)]
+
+
+def _exactly_zero(W: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Where z is 0 in any order of summation, as with a textbook's whole numbers.
+
+    No rounding can push such a z off its kink. If jitter did, the noise would hide every mistake below it.
+    """
+    short_W, short_a, short_b = ((values * 256).round() / 256 for values in (W, a, b))
+    plain_units = (short_W == W).all(2, keepdim=True) & (short_b == b)
+    plain_rows = torch.isclose(a, short_a, rtol=1e-12, atol=0).all(1, keepdim=True)  # a has been jittered
+    return plain_units & plain_rows & (torch.baddbmm(short_b, short_W, short_a) == 0)

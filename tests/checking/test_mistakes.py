@@ -148,6 +148,13 @@ def test_another_convention_at_relus_kink_is_named():
     assert check(net, x, y, backward=student("kink", unit="relu")).diagnosis.mistakes == ("kink",)
 
 
+def test_a_textbook_network_that_sits_on_its_kinks_hides_no_mistake():
+    net = Network.from_weights([[[1, 1], [1, 1]], [[1, -2], [-1, 2]]], [[0, -1], [0, 1]], "relu")
+    x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    assert check(net, x, y, backward=student(unit="relu")).verdict == "PASSED"
+    assert check(net, x, y, backward=student("factor_of_2", first_only=True, unit="relu")).failed
+
+
 def test_the_sentences_carry_the_numbers():
     sentence = "Every gradient is 16.000 times too large and the batch has 16 rows: sum instead of mean?"
     assert sentence in str(planted("sum_for_mean", 4))
