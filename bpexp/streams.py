@@ -11,6 +11,7 @@ class Stream(IntEnum):
     ORDER = 2
     DROPOUT = 3
     FEEDBACK = 4
+    PROBE = 5
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

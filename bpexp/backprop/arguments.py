@@ -51,7 +51,7 @@ def _require_probabilities(y: Tensor, output: str) -> None:
         row = int((sums - 1).abs().argmax())
         if abs(float(sums[row]) - 1) > 1e-5:
             raise InputError(
-                f"softmax with cross_entropy needs targets that sum to 1, and row {row} sums to {sums[row]:g}.\n"
+                f"softmax with cross_entropy needs targets that sum to 1; row {row} has {sums[row]:g}.\n"
                 "For classes that don't exclude each other, use output=sigmoid."
             )
 

@@ -1,4 +1,4 @@
-"""The defaults that follow the data and the optimizer. With them, every optimizer learns each built-in set."""
+"""The defaults that follow the data and the optimizer. With them, each built-in set is learnt."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,16 +1,19 @@
 """Every key of the config, with its type and default. None means that `recipe` chooses."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any
 
 from bpexp.data.options import DataOptions
+
+# Hydra can't override the fields of a frozen dataclass, so it gets a twin that isn't frozen.
+DataNode = make_dataclass("DataNode", [(f.name, f.type, f.default) for f in fields(DataOptions)])
 
 
 @dataclass
 class Settings:
     """What decides a run's result. Any of these can be swept."""
 
-    data: DataOptions = field(default_factory=DataOptions)
+    data: DataNode = field(default_factory=DataNode)  # type: ignore[valid-type]
 
     depth: int | None = None
     width: Any = None  # a number, or one for each hidden layer

@@ -1,0 +1,59 @@
+"""The `bpexp` command: pick a subcommand, and turn errors into messages and exit statuses."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+
+from bpexp import __version__
+from bpexp.errors import InputError, RunError
+
+# Each is a module here with a `main(argv)`, imported only when it is chosen.
+COMMANDS = {
+    "train": "train one network; a Hydra app (-m, --cfg job, --config-dir)",
+    "sweep": "train every combination of comma lists and ranges, then report",
+    "check": "compare the hand-written gradients with autograd",
+    "explain": "show one training step, BP1 to BP4, with its numbers",
+    "report": "table, verdict and figures for a study's latest sweep",
+    "board": "open a study in TensorBoard",
+    "predict": "predict new rows with a study's best run, as CSV",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    command = _parser().parse_args(argv[:1]).command
+    previous = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        return importlib.import_module(f"bpexp.cli.{command}").main(argv[1:])
+    except (InputError, RunError) as error:
+        print(f"bpexp {command}: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt as interrupt:
+        if command in ("train", "sweep"):
+            print("\nStopped. Repeat the command to go on from here.", file=sys.stderr)
+        return 128 + (interrupt.args[0] if interrupt.args else signal.SIGINT)
+    except BrokenPipeError:  # bpexp predict ... | head
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bpexp",
+        usage="bpexp COMMAND [arguments]",
+        description="Experiments on hand-written backpropagation, checked against autograd.\n\n"
+        + "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items()),
+        epilog="example:\n  bpexp sweep depth=1,2 loss=cross_entropy,squared_error lr=0.1,1 'seed=range(5)'",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see bpexp COMMAND --help")
+    parser.add_argument("--version", action="version", version=f"bpexp {__version__}")
+    return parser

@@ -1,0 +1,35 @@
+"""`bpexp predict`: CSV on stdout, with a row for each row of a file."""
+
+import argparse
+import sys
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser("bpexp predict", description="Predict new rows. Writes CSV to stdout.")
+    parser.add_argument("study", metavar="STUDY", help="the folder that out= named")
+    parser.add_argument(
+        "file", metavar="FILE", help="the training columns in any order, with or without the target"
+    )
+    parser.add_argument(
+        "--run", metavar="ID", help="a run of runs.csv (default: the latest sweep's best on validation)"
+    )
+    parser.add_argument(
+        "--plugins", metavar="FILE", action="append", help="the file of the run's plug-in activation"
+    )
+    arguments = parser.parse_args(argv)
+
+    from bpexp.config.plugins import load_plugins
+    from bpexp.results import Study
+    from bpexp.study.index import as_text
+
+    load_plugins(arguments.plugins)
+    study = Study(arguments.study)
+    run_id = arguments.run or study.best()
+    table = study.predict(arguments.file, run_id)
+    if classes := study.card(run_id).classes:
+        table["prediction"] = table["prediction"].map(
+            {c: as_text(c) if isinstance(c, str) else c for c in classes}
+        )
+    print(f"Predicting with run {run_id}.", file=sys.stderr)
+    table.to_csv(sys.stdout, index=False, float_format=None if classes else "%.9g", lineterminator="\n")
+    return 0

@@ -1,0 +1,64 @@
+"""One command's or one call's way from jobs to results: validate, vet the plug-ins, train."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from bpexp.checking.plugins import check_plugin
+from bpexp.config.recipe import Run
+from bpexp.config.runs import make_runs
+from bpexp.config.schema import DATA_KEYS, Job, Options
+from bpexp.data.dataset import Dataset
+from bpexp.data.load import from_arrays, load
+from bpexp.data.options import DataOptions
+from bpexp.data.wording import count
+from bpexp.errors import InputError
+from bpexp.study.records import Result
+from bpexp.training.display import Display
+from bpexp.training.sweep import run_sweep
+
+
+class Session:
+    """A sweeper may send its jobs in several batches. Together they are one sweep."""
+
+    def __init__(
+        self,
+        command: str,
+        overrides: Sequence[str],
+        arrays: tuple[Any, Any] | None = None,
+        client: Any = None,
+        quiet: bool = False,
+    ) -> None:
+        self._command, self._overrides = command, tuple(overrides)
+        self._arrays, self._client = arrays, client
+        self._display, self._load = Display(quiet), cache(load)
+        self._jobs: list[Job] = []
+        self.options = Options()
+        self.results: dict[Run, Result] = {}
+
+    def train(self, jobs: Sequence[Job]) -> list[Result]:
+        self._jobs += jobs
+        request = make_runs(self._jobs, self._own_data(jobs[0]), check_plugin, self._load)
+        for data in request.datasets.values():
+            self._display.note("\n".join(data.card.notes))
+        for note in request.notes:
+            self._display.note(note)
+        results = run_sweep(request, self._command, self._overrides, self._display)
+        self.options, self.results = request.options, dict(zip(request.runs, results, strict=True))
+        if failed := self.failed:
+            run, result = failed[0]
+            Display().note(f"{count(len(failed), 'run')} failed. The first, {run.id}: {result.error}")
+        return results[-len(jobs) :]
+
+    @property
+    def failed(self) -> list[tuple[Run, Result]]:
+        return [(run, result) for run, result in self.results.items() if result.status == "failed"]
+
+    def _own_data(self, job: Job) -> Dataset | None:
+        if self._arrays is None:
+            return None
+        default = DataOptions()
+        for key in set(DATA_KEYS) - {"data.task"}:
+            if any(job[key] != getattr(default, key.removeprefix("data.")) for job in self._jobs):
+                raise InputError(f"{key.removesuffix('.name')} doesn't apply to data=(x, y). Leave one out.")
+        return from_arrays(*self._arrays, task=job["data.task"])

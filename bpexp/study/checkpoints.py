@@ -1,0 +1,44 @@
+"""A stack's state and history, as one safetensors file. The last one holds its runs' kept weights."""
+
+import json
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from bpexp.study.files import damaged, replace_file
+from bpexp.study.records import History, Series, State
+
+REMEDY = "Delete it and repeat the sweep, which then trains its runs again."
+
+
+def save_checkpoint(path: Path, state: State, history: History) -> None:
+    arrays = dict(state.arrays)
+    for tag, series in history.items():
+        arrays |= {f"epochs/{tag}": series.epochs, f"values/{tag}": series.values}
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    checksums = {name: _checksum(array) for name, array in arrays.items()}
+    about = {"epoch": state.epoch, "failures": list(state.failures.items()), "crc32c": checksums}
+    replace_file(path, save(arrays, metadata={"bpexp": json.dumps(about)}))
+
+
+def load_checkpoint(path: Path, only: tuple[str, ...] = ("",)) -> tuple[State, History]:
+    """Read and verify the arrays whose names start with one of `only`."""
+    try:
+        with safe_open(path, "numpy") as file:
+            about = json.loads(file.metadata()["bpexp"])
+            arrays = {name: file.get_tensor(name) for name in about["crc32c"] if name.startswith(only)}
+        if wrong := [name for name, array in arrays.items() if _checksum(array) != about["crc32c"][name]]:
+            raise ValueError(f"{wrong[0]} fails its checksum")
+        epoch, failures = about["epoch"], dict(about["failures"])
+    except (OSError, SafetensorError, ValueError, LookupError, TypeError) as error:
+        raise damaged(path, error, REMEDY) from None
+    tags = [name.removeprefix("epochs/") for name in arrays if name.startswith("epochs/")]
+    history = {tag: Series(arrays.pop(f"epochs/{tag}"), arrays.pop(f"values/{tag}")) for tag in tags}
+    return State(epoch, arrays, failures), history
+
+
+def _checksum(array: np.ndarray) -> int:
+    return google_crc32c.value(array.tobytes())

@@ -1,0 +1,142 @@
+"""The plain data that training hands to a study."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from bpexp.config.recipe import Recipe, Run
+
+Status = Literal["done", "diverged", "failed"]
+
+METRICS = (
+    "kept_epoch",
+    "train_loss",
+    "val_loss",
+    "val_accuracy",
+    "test_accuracy",
+    "val_balanced_accuracy",
+    "test_balanced_accuracy",
+    "val_rmse",
+    "test_rmse",
+    "grad_error",
+)
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """What is measured besides the losses. None of it changes a run's result."""
+
+    check: bool
+    check_every: int
+    diagnostics_every: int | None
+    histograms: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One stack: its runs in their order, seed by seed. Training it again gives the same bits."""
+
+    number: int
+    runs: tuple[Run, ...]
+    monitor: Monitor
+    threaded: bool = False
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(dict.fromkeys(run.seed for run in self.runs))
+
+    @property
+    def recipe(self) -> Recipe:
+        """For what all of its runs have in common."""
+        return self.runs[0].recipe
+
+    def to_json(self) -> dict[str, Any]:
+        recipes = {recipe: i for i, recipe in enumerate(dict.fromkeys(run.recipe for run in self.runs))}
+        return {
+            "recipes": [recipe.to_json() for recipe in recipes],
+            "runs": [{"id": run.id, "recipe": recipes[run.recipe], "seed": run.seed} for run in self.runs],
+            "monitor": vars(self.monitor),
+            "threaded": self.threaded,
+        }
+
+    @classmethod
+    def from_json(cls, number: int, stored: dict[str, Any]) -> Self:
+        recipes = [Recipe.from_json(recipe) for recipe in stored["recipes"]]
+        runs = tuple(Run(recipes[run["recipe"]], run["seed"]) for run in stored["runs"])
+        if [run.id for run in runs] != [run["id"] for run in stored["runs"]]:
+            raise ValueError("the runs' settings don't match their ids")
+        return cls(number, runs, Monitor(**stored["monitor"]), stored["threaded"])
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Those of `METRICS` that the run has."""
+    error: str = ""
+
+    @property
+    def val_error(self) -> float:
+        """What a search minimises: 1 − accuracy, or the RMSE. Infinite without one: NaN crashes Optuna."""
+        if "val_accuracy" in self.metrics:
+            return 1 - self.metrics["val_accuracy"]
+        return self.metrics.get("val_rmse", math.inf)
+
+
+class Series(NamedTuple):
+    epochs: np.ndarray
+    values: np.ndarray
+    """[runs, epochs], or for a histogram [runs, epochs, 2 + bins]"""
+
+
+History = dict[str, Series]
+
+
+def joined(earlier: History, later: History) -> History:
+    both = {
+        tag: Series(
+            np.concatenate([old.epochs, new.epochs]), np.concatenate([old.values, new.values], axis=1)
+        )
+        for tag, old in earlier.items()
+        if (new := later.get(tag))
+    }
+    return earlier | later | both
+
+
+@dataclass(frozen=True)
+class State:
+    """A stack after `epoch` epochs: all that it takes to go on. Random streams follow from the epoch."""
+
+    epoch: int
+    arrays: dict[str, np.ndarray]
+    failures: dict[int, str]
+    """Why a run, by its place in the stack, failed its gradient check."""
+
+    @property
+    def last_epochs(self) -> np.ndarray:
+        """For each run, where its curves end: early if it diverged, failed or lost patience."""
+        return self.arrays["last_epoch"]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a few seconds of training gave."""
+
+    state: State
+    history: History
+    """Of these seconds alone."""
+    results: list[Result] | None = None
+    """Once the stack has finished."""
+
+
+@dataclass(frozen=True)
+class SweepRecord:
+    command: str
+    overrides: tuple[str, ...]
+    swept: tuple[str, ...]
+    run_ids: tuple[str, ...]
+    versions: dict[str, str]
+    device: str
+    created: str

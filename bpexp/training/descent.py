@@ -1,0 +1,126 @@
+"""Epochs of gradient descent on a stack. Sweeps and `fit` both train through this."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bpexp.backprop.optimizers import OPTIMIZERS, step
+from bpexp.backprop.schedules import SCHEDULES
+from bpexp.backprop.stack import Stack
+from bpexp.config.recipe import Recipe
+from bpexp.streams import Stream, generator
+from bpexp.training.batches import Batches
+from bpexp.training.devices import upload
+from bpexp.training.dropout import Dropout
+from bpexp.training.replay import Taped, by_block
+from bpexp.training.source import Source
+
+
+def per_run(recipes: Sequence[Recipe], key: str, like: Tensor) -> Tensor:
+    return like.new_tensor([getattr(recipe, key) for recipe in recipes]).view(-1, 1, 1)
+
+
+class Descent:
+    def __init__(
+        self,
+        stack: Stack,
+        recipes: Sequence[Recipe],
+        seeds: Sequence[int],
+        source: Source,
+        rows: np.ndarray,
+        class_weights: np.ndarray | None = None,
+    ) -> None:
+        """`recipes` go by run. `seeds`, the training `rows` and their `class_weights` go by group."""
+        like, first = stack.weights[0], recipes[0]
+        self.seeds, self.rows, self.class_weights = seeds, rows, class_weights
+        self.batches = Batches(source, stack, rows.shape[1], first.batch_rows(rows.shape[1]))
+        self.dropout = None
+        if any(recipe.dropout for recipe in recipes):
+            self.dropout = Dropout(stack, per_run(recipes, "dropout", like), seeds, self.batches)
+        self.layers = stack.layers(self.batches.rows, self.dropout.masks if self.dropout else ())
+        self.loss, self.rule = stack.loss(), stack.learning_rule()
+
+        kind = OPTIMIZERS[first.optimizer]
+        keys = [*kind.uses, *(["weight_decay"] if any(recipe.weight_decay for recipe in recipes) else [])]
+        self.optimizer = kind(stack.weights, {key: per_run(recipes, key, like) for key in keys})
+        self.rates = Rates(recipes)
+
+        self._total = like.new_zeros(stack.runs, dtype=torch.float64)
+        steps = [partial(self._step, i) for i in range(len(self.batches.x))]
+        self._steps = [Taped(one) if like.device.type == "cpu" else one for one in steps]
+        self._block = by_block(self._train_block, like.device)
+        self._arranged = False
+
+    def epoch(self, epoch: int, order: np.ndarray | None = None) -> Tensor:
+        """Train epoch number `epoch`, from 0, on the rows in `order` or else in the seeds' own order.
+
+        Returns each run's mean loss over the rows, each taken just before the step that it was part of.
+        """
+        if (rates := self.rates.changed(epoch)) is not None:
+            self.optimizer.rate.copy_(upload(rates, self.batches.device)[:, :, None, None])
+        if order is not None:
+            self.batches.arrange(order)
+        elif self.batches.steps > 1 or not self._arranged:  # the order within a full batch doesn't matter
+            self._shuffle(epoch)
+        if self.dropout:
+            self.dropout.start(epoch)
+        self._total.zero_()
+        for steps in self.batches.blocks():
+            if self.dropout:
+                self.dropout.draw(steps)
+            self._block(steps)()
+        return self._total / self.rows.shape[1]
+
+    def _shuffle(self, epoch: int) -> None:
+        count = self.rows.shape[1]
+        places = np.arange(count)[None]
+        if self.batches.steps > 1:
+            places = np.stack(
+                [generator(seed, Stream.ORDER, epoch).permutation(count) for seed in self.seeds]
+            )
+        groups = np.arange(len(self.seeds))[:, None]
+        weights = None if self.class_weights is None else self.class_weights[groups, places]
+        self.batches.arrange(self.rows[groups, places], weights)
+        self._arranged = True
+
+    def _train_block(self, steps: int) -> None:
+        for train in self._steps[:steps]:
+            train()
+        self._total += self.batches.total(self.loss.value(self.batches.z[:steps], self.batches.y[:steps]))
+
+    def _step(self, i: int) -> None:
+        batches = self.batches
+        if self.dropout:
+            self.dropout.set_masks(i)
+        step(self.layers, batches.x[i], batches.y[i], batches.share[i], self.loss, self.rule, self.optimizer)
+        batches.z[i].copy_(self.layers[-1].z)
+
+
+class Rates:
+    """Each run's learning rate by epoch and layer."""
+
+    def __init__(self, recipes: Sequence[Recipe]) -> None:
+        layers = len(recipes[0].hidden) + 1
+        self._lr = np.array([recipe.lr for recipe in recipes])
+        self._scales = np.array([recipe.lr_scales or (1.0,) * layers for recipe in recipes]).T
+        plans = [(recipe.schedule, recipe.epochs, recipe.lr_decay, recipe.lr_step) for recipe in recipes]
+        numbers = {plan: number for number, plan in enumerate(dict.fromkeys(plans))}
+        self._schedule_of_run = np.array([numbers[plan] for plan in plans])
+        self._schedules = [
+            SCHEDULES[name](epochs, lr_decay=decay or 0, lr_step=every or 0)
+            for name, epochs, decay, every in numbers
+        ]
+        self._factors: list[float] = []
+        self.current = self._lr
+        """[runs], before the factors by layer"""
+
+    def changed(self, epoch: int) -> np.ndarray | None:
+        """[layers, runs] for this epoch, or None if they are as last time."""
+        factors = [schedule.factor(epoch) for schedule in self._schedules]
+        if factors == self._factors:
+            return None
+        self._factors, self.current = factors, self._lr * np.array(factors)[self._schedule_of_run]
+        return self._scales * self.current

@@ -1,0 +1,103 @@
+"""Run the same tensor ops again without the Python around them.
+
+A step on a small network is a few dozen ops of a microsecond or two each, and its loops, calls and views
+would cost as much again. Both wrappers take a function that always does the same ops on the same buffers.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+Action = Callable[[], object]
+
+
+class Taped:
+    """Notes the ops of its first call, and from then on runs just those. Views are made only once."""
+
+    def __init__(self, action: Action) -> None:
+        self.action, self.ops = action, list[Action]()
+
+    def __call__(self) -> None:
+        if not self.ops:
+            with _Recorder(self.ops):
+                self.action()
+            return
+        for op in self.ops:
+            op()
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self, ops: list[Action]) -> None:
+        self.ops = ops
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.__name__
+        op = partial(func, *args, **kwargs)
+        result = op()
+        if "out" in kwargs or (name.endswith("_") and not name.endswith("__")):
+            self.ops.append(op)
+        elif isinstance(result, Tensor) and "empty" not in name and not _shares_memory(result, args[0]):
+            self.ops.append(lambda: result.copy_(op()))  # later ops hold on to this very tensor
+        return result
+
+
+def _shares_memory(result: Tensor, source: object) -> bool:
+    return isinstance(source, Tensor) and result.untyped_storage() is source.untyped_storage()
+
+
+def by_block(action: Callable[[int], object], device: torch.device) -> Callable[[int], Action]:
+    """For a number of steps, the action on a block of that many. On CUDA each is a graph."""
+    return cache(
+        lambda steps: Graphed(partial(action, steps)) if device.type == "cuda" else partial(action, steps)
+    )
+
+
+class Graphed:
+    """On CUDA: runs its first call as usual, then replays a CUDA graph of it.
+
+    An action that waits for the GPU, as a plug-in does that calls `.item()`, can't be captured, and keeps
+    running as usual.
+    """
+
+    def __init__(self, action: Action) -> None:
+        self.action = action
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self.capturable: bool | None = None
+
+    def __call__(self) -> None:
+        if self.capturable is None:
+            self.capturable = not _synchronizes(self.action)
+        elif not self.capturable:
+            self.action()
+        else:
+            self.graph = self.graph or _capture(self.action)
+            self.graph.replay()
+
+
+def _synchronizes(action: Action) -> bool:
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            action()
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    return any("called a synchronizing" in str(warning.message) for warning in caught)
+
+
+def _capture(action: Action) -> torch.cuda.CUDAGraph:
+    # Not `torch.cuda.graph`: it waits for the GPU and empties the allocator's cache every time.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:
+            action()
+        finally:
+            graph.capture_end()
+    return graph
