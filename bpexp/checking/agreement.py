@@ -22,8 +22,8 @@ RELATIVE = 1e-9
 NOISE_MARGIN = 100
 SWAMPED = 1e-3
 """A tensor that passes only thanks to noise is untested if an error of this share of it would pass too."""
-SMALLEST, LARGEST = 1e-300, 1e300
-"""Beyond these, float64 underflows or overflows in one order of operations and not in another."""
+SMALLEST, LARGEST = 1e-300, 1e150
+"""Beyond these, a product underflows or overflows in one order of operations and not in another."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """Somebody else's backward pass."""
 
+import runpy
+import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from bpexp.backprop.arguments import as_tensor
-from bpexp.checking.foreign import call_foreign
+from bpexp.checking.foreign import call_foreign, describe
 from bpexp.checking.problem import Problem, Tensors, by_place
 from bpexp.checking.reference import autograd
 from bpexp.errors import InputError
@@ -16,6 +19,26 @@ Backward = Callable[[list[Tensor], list[Tensor], Tensor, Tensor], tuple[Sequence
 """backward(weights, biases, x, y) -> (weight_grads, bias_grads), for the mean loss of the rows."""
 
 _NAME = "backward(weights, biases, x, y)"
+
+
+def load_backward(source: str) -> Backward:
+    """From "mine.py", which defines `backward`, or from "mine.py:name"."""
+    file, colon, name = source.rpartition(":")
+    if not (colon and name.isidentifier()):
+        file, name = source, "backward"
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise InputError(f"the file {path} doesn't exist")
+    sys.path.append(str(path.resolve().parent))  # it may import the files beside it, as a script could
+    try:
+        defined = runpy.run_path(str(path), run_name="bpexp_backward")
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path} raised {describe(error, str(path))}") from error
+    if not callable(defined.get(name)):
+        raise InputError(
+            f"{path} has no function {name}(weights, biases, x, y). Name another as {path}:NAME."
+        )
+    return defined[name]
 
 
 def run_backward(backward: Backward, problem: Problem) -> Tensors:

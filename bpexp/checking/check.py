@@ -16,13 +16,13 @@ from bpexp.checking.agreement import compare
 from bpexp.checking.backward import Backward, run_backward
 from bpexp.checking.diagnosis import diagnose
 from bpexp.checking.differences import finite_differences
+from bpexp.checking.masks import draw_masks
 from bpexp.checking.plugins import WrongDerivative, check_plugin
 from bpexp.checking.problem import Place, Problem, Tensors, from_trace
 from bpexp.checking.reference import reference
 from bpexp.checking.result import Result, comparisons
 from bpexp.checking.stacked import claimed, run_core
 from bpexp.errors import InputError
-from bpexp.streams import Stream, generator
 
 
 def check(
@@ -43,8 +43,8 @@ def check(
     if dropout and backward is not None:
         raise InputError("backward(weights, biases, x, y) gets no dropout mask, so check it without dropout")
     stack, x, y = prepare(net, x, y, loss)
-    masks = draw_masks(stack, x.shape[1], dropout)
-    faults = tuple(plugin_faults(stack))
+    masks = next(draw_masks(stack, x.shape[1], dropout))
+    faults = tuple(_plugin_faults(stack))
     problem = Problem.of(stack, x, y, masks)
     everything = (
         from_trace(run_core(stack, x, y, masks)) if backward is None else run_backward(backward, problem)
@@ -74,16 +74,7 @@ def prepare(net: Network, x: Any, y: Any, loss: str) -> tuple[Stack, Tensor, Ten
     return stack, x[None], y[None]
 
 
-def draw_masks(stack: Stack, rows: int, dropout: float, seed: int = 0) -> list[Tensor]:
-    if not 0 <= dropout < 1:
-        raise InputError(f"dropout must be at least 0 and below 1; got {dropout}")
-    if not dropout:
-        return []
-    random, hidden = generator(seed, Stream.DROPOUT), stack.weights[:-1]
-    return [w.new_tensor(random.random((1, w.shape[1], rows)) >= dropout) / (1 - dropout) for w in hidden]
-
-
-def plugin_faults(stack: Stack) -> Iterator[str]:
+def _plugin_faults(stack: Stack) -> Iterator[str]:
     """A wrong derivative is a finding. A plug-in that can't be run or checked raises `InputError`."""
     activations = [("activation", name) for name in dict.fromkeys(stack.activations)]
     for key in (*activations, ("loss", stack.losses[0]), ("rule", stack.rule)):

@@ -28,10 +28,10 @@ def call_foreign(name: str, function: Callable[..., Any], *arguments: Tensor | l
     return result
 
 
-def describe(error: BaseException) -> str:
-    """The error, and the line of the user's code that led to it. Call it where the error is caught."""
+def describe(error: BaseException, file: str | None = None) -> str:
+    """The error, and the last line of the user's `file` that led to it: by default, the first file called."""
     frames = traceback.extract_tb(error.__traceback__)[1:]
-    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    own = [frame for frame in frames if frame.filename == (file or frames[0].filename)]
     where = f"\n  at {Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line}" if own else ""
     return f"{type(error).__name__}: {error}{where}"
 

@@ -3,6 +3,7 @@ import torch
 
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.losses import LOSSES
+from bpexp.backprop.optimizers import OPTIMIZERS
 from bpexp.backprop.plugins import PLUGINS
 from bpexp.backprop.rules import RULES
 
@@ -11,7 +12,7 @@ from bpexp.backprop.rules import RULES
 def isolated():
     """One thread, which these small tensors run fastest on, and no plug-in left behind."""
     threads = torch.get_num_threads()
-    saved = [(registry, dict(registry)) for registry in (ACTIVATIONS, LOSSES, RULES, PLUGINS)]
+    saved = [(registry, dict(registry)) for registry in (ACTIVATIONS, LOSSES, OPTIMIZERS, RULES, PLUGINS)]
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)

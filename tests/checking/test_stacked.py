@@ -133,6 +133,7 @@ import sys, torch
 from bpexp.backprop.network import Network
 from bpexp.checking.check import check
 assert check(Network([2, 3, 2]), [[1.0, 2.0]], [0]).passed
-print([name for name in sys.modules if name.startswith(("sympy", "torch._dynamo", "bpexp.training", "hydra"))])
+heavy = ("sympy", "torch._dynamo", "bpexp.training", "hydra")
+print([name for name in sys.modules if name.startswith(heavy)])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
