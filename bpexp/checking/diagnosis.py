@@ -34,8 +34,8 @@ def diagnose(problem: Problem, right: Reference, found: Tensors, agreement: Agre
     equations = {guess.equation or evidence.equation() for guess in fitting} or {evidence.equation()}
     equation = equations.pop() if len(equations) == 1 else None
     where = f"in {equation}" if equation else f"in δ ({evidence.site.delta_equation}) or in both BP3 and BP4"
-    kind = "the output layer" if evidence.site.is_output else "the layers above it show no fault"
-    lines = [f"The first wrong layer going backward is layer {evidence.layer} ({kind}), {where}."]
+    layer = f"layer {evidence.layer}" + " (the output layer)" * evidence.site.is_output
+    lines = [f"The first wrong layer going backward is {layer}, and the fault is {where}."]
     lines += [("Or: " if i else "") + guess.sentence for i, guess in enumerate(fitting)]
     if not fitting:
         lines.append(evidence.unexplained())

@@ -11,6 +11,9 @@ PLUGIN_ROUNDING = 2e-9  # times the margin on noise, a little more than float32'
 class Exact:
     """Disturbs nothing."""
 
+    def value(self, values: Tensor) -> Tensor:
+        return values
+
     def sum(self, z: Tensor, W: Tensor, a: Tensor, b: Tensor) -> Tensor:
         """z = W a + b, which is rounded at the size of its terms, however far they cancel."""
         return z
@@ -40,13 +43,16 @@ class Jitter(Exact):
     def __init__(self, seed: int, sign: int) -> None:
         self.random, self.size = np.random.default_rng(seed), sign * EPSILON
 
+    def value(self, values: Tensor) -> Tensor:
+        return values * (1 + self._draw(values))
+
     def sum(self, z: Tensor, W: Tensor, a: Tensor, b: Tensor) -> Tensor:
         W, a, b = W.detach(), a.detach(), b.detach()
         move = torch.baddbmm(b.abs(), W.abs(), a.abs()) * self._draw(z)
         return z + torch.where(_exactly_zero(W, a, b), -z.detach(), move)
 
     def unit(self, a: Tensor, z: Tensor) -> Tensor:
-        return a * (1 + self._draw(a)) + (z - z.detach()) * a.detach().clamp(-1, 1) * self._draw(a)
+        return self.value(a) + (z - z.detach()) * a.detach().clamp(-1, 1) * self._draw(a)
 
     def terms(self, terms: Tensor, z: Tensor) -> Tensor:
         return terms + z * self._draw(z)

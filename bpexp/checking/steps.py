@@ -137,5 +137,6 @@ def _gradients(batch: Problem, stack: Stack, rounding: Exact) -> Tensors:
         return true
     # Autograd doesn't know what an approximate rule sends down, so torch.optim gets the rule's own.
     weights = [torch.cat(pair, dim=2) for pair in zip(batch.weights, batch.biases, strict=True)]
-    own = from_trace(run_core(replace(stack, weights=weights), batch.x.mT, batch.y.mT, batch.masks))
+    x, y = rounding.value(batch.x).mT, rounding.value(batch.y).mT
+    own = from_trace(run_core(replace(stack, weights=weights), x, y, batch.masks))
     return own | claimed(stack, true)

@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 
+from bpexp.backprop import stack
 from bpexp.backprop.activations import ACTIVATIONS, Tanh
 from bpexp.backprop.network import Network
 from bpexp.backprop.outputs import OUTPUTS
@@ -54,6 +55,18 @@ def test_a_fault_in_the_core_is_diagnosed_from_its_delta():
     assert (result.diagnosis.layer, result.diagnosis.equation) == (2, "BP2")
     assert result.diagnosis.mistakes == ("derivative_left_out",)
     assert result.differences[2].disagree > 0 == result.differences[3].disagree
+
+
+def test_a_core_that_forgets_the_dropout_mask_on_the_way_back(monkeypatch):
+    real = stack.backward
+
+    def without_masks(layers, *rest):
+        for layer in layers:
+            layer.mask = None
+        real(layers, *rest)
+
+    monkeypatch.setattr(stack, "backward", without_masks)
+    assert check(Network([4, 5, 3]), X, Y, dropout=0.3).diagnosis.mistakes == ("mask_left_out",)
 
 
 def test_dead_layers_are_untested_not_passed():

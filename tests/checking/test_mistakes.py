@@ -182,6 +182,14 @@ def test_a_factor_that_means_nothing_is_reported_without_a_guess(factor):
     assert f"Every gradient is {factor} times autograd's" in diagnosis.text
 
 
+@pytest.mark.parametrize(
+    ("factor", "mistake"),
+    [(1 / 16, "mean_twice"), (0.5, "factor_of_half"), (1 / 8, "mean_over_units"), (2 / 8, "torch_mse")],
+)
+def test_factors_that_come_from_another_way_of_averaging(factor, mistake):
+    assert altered(lambda dWs, dbs: [g.mul_(factor) for g in dWs + dbs]).diagnosis.mistakes == (mistake,)
+
+
 def test_mistakes_that_give_the_same_numbers_are_all_offered():
     net, x, y = square(1)
     result = check(net, x[:2], y[:2], backward=student("factor_of_2"))
