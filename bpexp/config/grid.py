@@ -53,7 +53,7 @@ def _values(override: Override, loader: ConfigLoader) -> list[str]:
             f"{override.input_line} isn't a list of values. It needs a sweeper such as Optuna's."
         )
     if isinstance(sweep, RangeSweep):
-        _require_few((sweep.stop - sweep.start) / sweep.step if sweep.step else math.inf)
+        _require_few(((sweep.stop or 0) - (sweep.start or 0)) / sweep.step if sweep.step else math.inf)
     override.config_loader = loader  # glob(*) lists a group's files
     values = [f"{key}={value}" for value in override.sweep_string_iterator()]
     if not values:

@@ -92,6 +92,4 @@ class StoredStudy:
 
 
 def _sweep(stored: dict[str, Any]) -> SweepRecord:
-    return SweepRecord(
-        **{key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
-    )
+    return SweepRecord(**stored | {key: tuple(stored[key]) for key in ("overrides", "swept", "run_ids")})

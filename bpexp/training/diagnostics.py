@@ -13,7 +13,7 @@ BINS = 30
 
 def measure(stack: Stack, x: Tensor, y: Tensor, before: list[Tensor] | None) -> dict[str, Tensor]:
     """Values [runs] by tag. `before` are the weights an epoch ago."""
-    passed, values = trace(stack, x, y), {}
+    passed, values = trace(stack, x, y), dict[str, Tensor]()
     true = trace(replace(stack, rule="backprop"), x, y) if stack.learning_rule().approximate else None
     for i, (layer, gradient) in enumerate(zip(passed.layers, passed.gradients, strict=True)):
         slopes = layer.activation.derivative(layer.z, layer.a, out=layer.scratch).abs_()
@@ -33,7 +33,7 @@ def measure(stack: Stack, x: Tensor, y: Tensor, before: list[Tensor] | None) -> 
 
 def histograms(stack: Stack, x: Tensor, y: Tensor) -> dict[str, Tensor]:
     """[runs, 2 + BINS] by tag: the least value, the greatest, and the counts in equal bins between them."""
-    passed, values = trace(stack, x, y), {}
+    passed, values = trace(stack, x, y), dict[str, Tensor]()
     for i, (layer, gradient) in enumerate(zip(passed.layers, passed.gradients, strict=True)):
         tensors = {"weights": layer.W, "gradients": gradient[:, :, :-1], "activations": layer.a}
         values |= {f"{name}/layer_{i + 1}": _histogram(tensor) for name, tensor in tensors.items()}

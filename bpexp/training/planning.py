@@ -101,19 +101,9 @@ def is_few(stacks: list[Layout]) -> bool:
 
 def _structure(recipe: Recipe) -> object:
     """What the runs of a stack have in common. All else is a number for each run, or a slice."""
-    keys = [
-        "data_id",
-        "hidden",
-        "activation",
-        "output",
-        "optimizer",
-        "rule",
-        "class_weight",
-        "batch_size",
-        "epochs",
-        "dtype",
-    ]
-    return tuple(getattr(recipe, key) for key in keys)
+    network = recipe.hidden, recipe.activation, recipe.output, recipe.dtype
+    rows = recipe.data_id, recipe.class_weight, recipe.batch_size, recipe.epochs
+    return network, rows, recipe.optimizer, recipe.rule
 
 
 def _too_large(layout: Layout, device: str) -> bool:

@@ -56,7 +56,7 @@ class Trainer:
 
     def advance(self, seconds: float) -> Progress:
         """Train whole epochs for about this long. Where the breaks fall has no effect on the results."""
-        deadline, rates = time.monotonic() + seconds, {}
+        deadline, rates = time.monotonic() + seconds, dict[int, np.ndarray]()
         while self.epoch < self.ledger.last_epoch.max() and (not rates or time.monotonic() < deadline):
             self._train_epoch()
             rates[self.epoch] = self.descent.rates.current

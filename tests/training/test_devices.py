@@ -1,0 +1,132 @@
+"""Nothing assumes the CPU, and a GPU gives what the CPU gives."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+import bpexp
+from bpexp.backprop.activations import ACTIVATIONS
+from bpexp.backprop.optimizers import OPTIMIZERS
+from bpexp.backprop.rules import RULES
+from bpexp.config.compose import compose_jobs
+from bpexp.config.runs import make_runs
+from bpexp.study.records import Monitor, Plan
+from bpexp.training import replay, worker
+from bpexp.training.planning import gather
+from bpexp.training.trainer import Trainer
+
+METRICS = ["train_loss", "val_loss", "val_accuracy", "test_accuracy"]
+EVERYTHING = (
+    "loss=cross_entropy,squared_error seed=0,1 dropout=0,0.2 schedule=cosine weight_decay=0.01 keep=best"
+)
+PARTS = [
+    f"activation={activation} optimizer={optimizer} rule={rule} output={output}"
+    for activation, optimizer, rule, output in zip(
+        ACTIVATIONS, OPTIMIZERS, itertools.cycle(RULES), itertools.cycle(["sigmoid", "softmax"])
+    )
+]
+
+
+class OneDevice(torch.overrides.TorchFunctionMode):
+    """Meta ops let some mixed devices pass, which CUDA would refuse or pay a transfer for."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        tensors = [t for t in (*args, *(kwargs or {}).values()) if isinstance(t, torch.Tensor)]
+        assert func.__name__ == "to" or len({tensor.device for tensor in tensors}) <= 1, func
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("parts", PARTS)
+def test_an_epoch_makes_no_tensor_elsewhere_and_reads_none_back(parts):
+    """A meta tensor has no values, so any op that would wait for a GPU raises."""
+    request = make_runs(compose_jobs(f"{parts} {EVERYTHING} depth=2 class_weight=balanced".split()))
+    ((key, data),) = request.datasets.items()
+    (layout,) = gather(request.runs, {key: data.card})
+    plan = Plan(1, tuple(itertools.chain(*layout.groups)), Monitor(False, 0, 1, True))
+    with torch.inference_mode(), OneDevice():
+        trainer = Trainer(plan, data, [data.split(seed) for seed in plan.seeds], torch.device("meta"), None)
+        trainer._train_epoch()
+    assert trainer.epoch == 1 and trainer.stack.weights[0].is_meta
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_cuda_without_a_gpu_is_refused(tmp_path):
+    with pytest.raises(bpexp.InputError, match="device=cuda needs a GPU"):
+        bpexp.sweep("device=cuda", f"out={tmp_path / 'study'}")
+    assert not (tmp_path / "study").exists()
+
+
+@pytest.mark.parametrize("precision", ["highest", "high"])
+def test_the_callers_tf32_setting_comes_back(sweep, precision, device):
+    torch.set_float32_matmul_precision(precision)
+    try:
+        runs = sweep(f"data=digits width=256 lr=0.1 epochs=2 device={device}").runs
+        assert torch.get_float32_matmul_precision() == precision
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    exact = sweep("data=digits width=256 lr=0.1 epochs=2 dtype=float64").runs
+    assert runs.train_loss[0] == approx(exact.train_loss[0], rel=2e-6)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("parts", PARTS)
+def test_graphs_give_the_cpus_results(sweep, parts, monkeypatch):
+    captures, capture = [], replay._capture
+    monkeypatch.setattr(replay, "_capture", lambda action: captures.append(action) or capture(action))
+    grid = f"data=digits {parts} {EVERYTHING} lr=0.003 depth=2 epochs=5 dtype=float64"
+    cpu, gpu = sweep(grid).runs, sweep(f"{grid} device=cuda").runs
+    assert captures and set(gpu.status) == {"done"} and gpu.grad_error.max() <= 1e-9
+    assert gpu[METRICS].to_numpy() == approx(cpu[METRICS].to_numpy(), abs=1e-9)
+
+
+@pytest.mark.cuda
+def test_plugins_run_on_the_gpu_even_if_they_wait_for_it(sweep, example_plugins):
+    @bpexp.activation("careful")
+    class Careful:
+        def forward(self, z):
+            return z.tanh() if z.abs().max().item() < 1e30 else z.sign()
+
+        def derivative(self, z, a):
+            return 1 - a * a
+
+    parts = "activation=careful,silu loss=huber rule=sign_symmetry"
+    grid = f"plugins={example_plugins} {parts} epochs=5 dtype=float64"
+    cpu, gpu = sweep(grid).runs, sweep(f"{grid} device=cuda").runs
+    assert gpu[METRICS].to_numpy() == approx(cpu[METRICS].to_numpy(), abs=1e-9)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("first", "second"), [("cpu", "cuda"), ("cuda", "cpu")])
+def test_a_study_resumes_on_the_other_device(sweep, tmp_path, monkeypatch, first, second):
+    grid = f"optimizer=adam {EVERYTHING} epochs=8 dtype=float64"
+    whole, starts, advance = sweep(grid).runs, [], worker.Worker.advance
+
+    def stop_once(self, plan, state):
+        starts.append(state.epoch if state else 0)
+        if len(starts) == 4:
+            raise KeyboardInterrupt
+        return advance(self, plan, state)
+
+    monkeypatch.setattr(worker, "SECONDS", 0)
+    monkeypatch.setattr(worker.Worker, "advance", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        sweep(f"{grid} out={tmp_path} device={first}")
+    resumed = sweep(f"{grid} out={tmp_path} device={second}").runs
+    assert starts[4] > 0
+    assert resumed[METRICS].to_numpy() == approx(whole[METRICS].to_numpy(), abs=1e-9)
+
+
+@pytest.mark.cuda
+def test_a_stack_is_split_when_memory_runs_out(sweep):
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 1e9
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        study = sweep("data=digits width=512 depth=2 seed=range(128) epochs=1 device=cuda")
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert set(study.runs.status) == {"done"} and np.isfinite(study.runs.val_loss).all()
+    assert len({study.entry(run_id).plan.number for run_id in study.runs.id}) > 1
