@@ -130,7 +130,8 @@ def _command(findings: Findings, *changes: str) -> str:
     """The latest sweep again, into the same study, where finished runs are kept."""
     changes = (*changes, f"out={findings.study.path}")
     replaced = {change.partition("=")[0] for change in changes}
-    kept = [
-        each for each in findings.study.latest.overrides if each.partition("=")[0].lstrip("+") not in replaced
-    ]
+    arguments = shlex.split(findings.study.latest.command)[2:]
+    kept = [each for each in arguments if each.partition("=")[0].lstrip("+") not in replaced]
+    if findings.grid.yardsticks[0].card.name == "arrays":  # no command line can name these
+        return f"bpexp.sweep({', '.join(map(repr, [*kept, *changes]))}, data=(x, y))"
     return shlex.join(["bpexp", "sweep", *kept, *changes])

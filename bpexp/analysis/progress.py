@@ -68,16 +68,18 @@ def _epochs_to_level(run: Run, curve: Curve, yardstick: Yardstick) -> float:
 def _improving(setting: Setting, scores: dict[str, Curve], losses: dict[str, Curve]) -> bool:
     if not setting.chosen:
         return False
-    errors = [scores[run.id][1] for run in setting.chosen.values()]
-    if not setting.yardstick.card.regression:
-        errors = [1 - accuracy for accuracy in errors]
-    return _falling(errors) and _falling([losses[run.id][1] for run in setting.chosen.values()])
+    card = setting.yardstick.card
+    loss_before, loss_after = _closing_means([losses[run.id] for run in setting.chosen.values()])
+    before, after = _closing_means([scores[run.id] for run in setting.chosen.values()])
+    if card.regression:
+        gained = before - after > GAIN * before
+    else:  # less than one validation row is noise, however few errors are left
+        gained = after - before > max(GAIN * (1 - before), 1 / card.sizes[1])
+    return gained and loss_before - loss_after > GAIN * loss_before
 
 
-def _falling(curves: Sequence[np.ndarray]) -> bool:
-    before = after = 0.0
-    for values in curves:
-        width = max(1, int(WINDOW * len(values)))
-        before += values[-2 * width :][:width].mean()
-        after += values[-width:].mean()
-    return bool(after < (1 - GAIN) * before)
+def _closing_means(curves: Sequence[Curve]) -> tuple[float, float]:
+    """The mean over the curves' last window but one, and over their last."""
+    windows = [(values, max(1, int(WINDOW * len(values)))) for _, values in curves]
+    before = statistics.fmean(values[-2 * width :][:width].mean() for values, width in windows)
+    return before, statistics.fmean(values[-width:].mean() for values, width in windows)

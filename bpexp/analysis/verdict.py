@@ -76,21 +76,29 @@ def _pair(difference: Difference) -> str:
 
 def _summary(findings: Findings, differences: Sequence[Difference]) -> list[str]:
     """Who beats whom how often, with the clearest case of each, and a count of the other outcomes."""
+    detected = [each for each in differences if each.outcome is Outcome.DETECTED]
     wins = defaultdict(list)
-    for difference in sorted(differences, key=lambda each: (math.isnan(each.p_holm), each.p_holm)):
-        if difference.outcome is Outcome.DETECTED:
-            wins[tuple(arm_name(side.arm) for side in difference.ranked)].append(difference)
-    contexts, lines = len(findings.grid.contexts()), []
+    for difference in sorted(detected, key=lambda each: each.p_holm):
+        wins[tuple(arm_name(side.arm) for side in difference.ranked)].append(difference)
     groups = sorted(wins.values(), key=len, reverse=True)
-    for group in groups[: LINES // 2]:
-        finding = _finding(findings, group[0], name_loser=True)
-        others = f", and is ahead in {len(group)} of {contexts:,} settings in all" if len(group) > 1 else ""
-        where = describe(group[0].arm.context)
-        lines.append(f"{where}: {finding}{others}." if where else f"{finding}.")
+    lines = [_tally(findings, group) for group in groups[: LINES // 2]]
     if unlisted := sum(map(len, groups[LINES // 2 :])):
         lines.append(f"{unlisted:,} more of {len(differences):,} comparisons have a winner.")
     rest = Counter(each.outcome for each in differences if each.outcome is not Outcome.DETECTED)
     return lines + [f"{n:,} of {len(differences):,} comparisons: {outcome}." for outcome, n in rest.items()]
+
+
+def _tally(findings: Findings, wins: Sequence[Difference]) -> str:
+    clearest = wins[0]
+    if not clearest.arm.context:
+        return f"{_win(findings, clearest, name_loser=True)}."
+    winner, loser = (arm_name(side.arm) for side in clearest.ranked)
+    verb = "learns faster than" if clearest.measure is Measure.SPEED else "beats"
+    size, interval = _lead(findings, clearest)
+    return (
+        f"{winner} {verb} {loser} in {len(wins):,} of {len(findings.grid.contexts()):,} settings, "
+        f"most clearly at {describe(clearest.arm.context)}: {size} ({interval})."
+    )
 
 
 def _finding(findings: Findings, difference: Difference, name_loser: bool) -> str:
@@ -110,16 +118,22 @@ def _finding(findings: Findings, difference: Difference, name_loser: bool) -> st
 
 
 def _win(findings: Findings, difference: Difference, name_loser: bool) -> str:
-    winner, loser = difference.ranked
+    winner, loser = (arm_name(side.arm) for side in difference.ranked)
+    size, interval = _lead(findings, difference)
+    if difference.measure is Measure.SPEED:
+        claim = f"learns {size} as {loser}" if name_loser else f"learns {size}"
+    else:
+        claim = f"beats {loser} by {size}" if name_loser else f"is better by {size}"
+    return f"{winner} {claim} ({interval})"
+
+
+def _lead(findings: Findings, difference: Difference) -> tuple[str, str]:
+    """How far the winner is ahead, and the interval of that."""
     lead = difference.estimate if difference.estimate.mean > 0 else -difference.estimate
     size = _amount(difference, lead.mean) + _UNITS[difference.measure]
-    if difference.measure is Measure.SPEED:
-        never_arrived = [math.inf in findings.progress[side].epochs.values() for side in (winner, loser)]
-        claim = f"learns at least {size}" if never_arrived == [False, True] else f"learns {size}"
-        claim += f" as {arm_name(loser.arm)}" if name_loser else ""
-    else:
-        claim = f"beats {arm_name(loser.arm)} by {size}" if name_loser else f"is better by {size}"
-    return f"{arm_name(winner.arm)} {claim} ({_interval(difference, lead)})"
+    never_arrived = [math.inf in findings.progress[side].epochs.values() for side in difference.ranked]
+    bounded = difference.measure is Measure.SPEED and never_arrived == [False, True]
+    return f"at least {size}" if bounded else size, _interval(difference, lead)
 
 
 def _interval(difference: Difference, estimate: Estimate, sign: str = "") -> str:
@@ -131,7 +145,7 @@ def _interval(difference: Difference, estimate: Estimate, sign: str = "") -> str
 
 def _amount(difference: Difference, value: float, sign: str = "") -> str:
     if difference.measure is Measure.SPEED:
-        return significant(2**value, 2)
+        return f"{2**value:.{1 if value >= 0 else 2}f}"
     if difference.measure is Measure.RMSE:
         return significant(value, 3, sign)
     return f"{100 * value:{sign}z.{decimals(difference.arm.yardstick)}f}"

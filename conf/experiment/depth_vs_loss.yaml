@@ -1,5 +1,8 @@
 # @package _global_
-# Does cross-entropy beat squared error, and at which depth? Size and length follow the data.
+# Does cross-entropy beat squared error, and at which depth? Width and epochs follow the data.
+defaults:
+  - override /data: digits
+
 activation: sigmoid
 optimizer: sgd
 
@@ -8,5 +11,5 @@ hydra:
     params:
       depth: 1,2,3,4
       loss: squared_error,cross_entropy
-      lr: 0.03,0.1,0.3,1,3,10,30
+      lr: 0.1,0.3,1,3,10,30
       seed: range(10)

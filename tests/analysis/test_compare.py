@@ -101,7 +101,7 @@ def test_speed_is_compared_at_each_arms_fastest_rate(dictated):
         [0.1, 1, 16],
         [0.1, 1, 4],
     ]
-    assert "cross_entropy learns 4 times as fast" in comparison.verdict
+    assert "cross_entropy learns 4.0 times as fast" in comparison.verdict
 
 
 def test_an_arm_that_never_arrives_gives_a_lower_bound(dictated):
@@ -110,7 +110,7 @@ def test_an_arm_that_never_arrives_gives_a_lower_bound(dictated):
 
     comparison = compare(dictated({"loss": LOSSES, "seed": SEEDS}, result))
     assert comparison.table["epochs_to_level"].tolist() == [math.inf, 17]
-    assert "cross_entropy learns at least 3 times as fast" in comparison.verdict
+    assert "cross_entropy learns at least 3.0 times as fast" in comparison.verdict
 
 
 def test_a_short_budget_is_not_mistaken_for_speed(dictated):
