@@ -1,37 +1,117 @@
-"""A run's row in TensorBoard's HParams tab."""
+"""TensorBoard's HParams tab: a row for each run, and the columns that it opens on."""
 
-import math
+from collections.abc import Collection, Sequence
+from dataclasses import fields
 from typing import Any
 
-from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
-from tensorboard.plugins.hparams import api_pb2, plugin_data_pb2
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import api_pb2
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from bpexp.config.recipe import Run
+from bpexp.config.recipe import Recipe, Run
+from bpexp.data.card import Card
+from bpexp.data.options import DataOptions
 from bpexp.study.records import Result
 
-# What a run without the metric gets, so that it sorts last. NaN would break the sorting of the whole column.
-_WORST = {"accuracy": -math.inf, "rmse": math.inf, "loss": math.inf}
+EXPERIMENT, START, END = (
+    f"_hparams_/{name}" for name in ("experiment", "session_start_info", "session_end_info")
+)
+# The metrics aren't the curves' last points: those would be wrong under keep=best, and would rank diverged
+# runs. A run without a metric sorts last in both directions, whereas a NaN would upset the whole column.
+FINAL = "final/"
+
+Settings = dict[str, float | str]
+
+_NUMBERS = {"depth", "width", "seed"} | {
+    field.name for field in fields(Recipe) if field.type in (int, float, int | None, float | None)
+}
+_DATA_KEYS = ("data", *(f"data.{field.name}" for field in fields(DataOptions) if field.name != "name"))
+_UNSET = (-1, "")  # as a number and as text. No setting can be negative.
+_FIRST_SHOWN = 5  # TensorBoard's own limit
 
 
-def session_start(run: Run) -> Summary:
-    info = plugin_data_pb2.SessionStartInfo(group_name=run.id)
-    for key, value in run.columns.items():
-        if isinstance(value, int | float):
-            info.hparams[key].number_value = value
-        elif value is not None:
-            info.hparams[key].string_value = value
-    return _summary("session_start_info", session_start_info=info)
+def settings(recipe: Recipe) -> Settings:
+    """The same keys with the same types for every recipe: TensorBoard can't sort a column of mixed types."""
+    values = dict.fromkeys(_DATA_KEYS) | recipe.columns
+    values["plugins"] = " ".join(f"{name}-{fingerprint[:8]}" for _, name, fingerprint in recipe.plugins)
+    values["batch_size"] = (
+        "full" if recipe.batch_size == "full" else f"{recipe.batch_size:9}"
+    )  # 8 < 32 < full
+    return {key: _typed(key, value) for key, value in values.items()}
+
+
+def is_set(value: float | str) -> bool:
+    return value not in _UNSET
+
+
+def experiment(rows: Sequence[Settings], shown: Sequence[str], cards: Collection[Card]) -> Summary:
+    """The columns for runs with these settings and data. The tab opens on the first few keys of `shown`."""
+    data = HParamsPluginData()
+    for key in (*rows[0], "seed"):
+        values = {row.get(key, 0) for row in rows}
+        if any(map(is_set, values)):
+            column = data.experiment.hparam_infos.add(name=key, differs=key in shown[:_FIRST_SHOWN])
+            if key not in _NUMBERS:
+                column.type = api_pb2.DATA_TYPE_STRING
+                column.domain_discrete.extend(sorted(values))
+            else:
+                column.type = api_pb2.DATA_TYPE_FLOAT64
+    for name in _metrics(cards):
+        data.experiment.metric_infos.add(name=api_pb2.MetricName(tag=FINAL + name), display_name=name)
+    return _summary(EXPERIMENT, data.SerializeToString())
+
+
+def session_starts(runs: Sequence[Run]) -> list[Summary]:
+    """What a recipe's seeds share is serialised once: joining serialised messages merges them."""
+    recipes = {run.recipe.digest: run.recipe for run in runs}
+    shared = {digest: start_info("", settings(recipe)) for digest, recipe in recipes.items()}
+    return [
+        _summary(START, shared[run.recipe.digest] + start_info(run.id, {"seed": run.seed})) for run in runs
+    ]
 
 
 def session_end(result: Result) -> Summary:
-    status = api_pb2.STATUS_SUCCESS if result.status == "done" else api_pb2.STATUS_FAILURE
-    summary = _summary("session_end_info", session_end_info=plugin_data_pb2.SessionEndInfo(status=status))
+    data = HParamsPluginData()
+    data.session_end_info.status = (
+        api_pb2.STATUS_SUCCESS if result.status == "done" else api_pb2.STATUS_FAILURE
+    )
+    summary = _summary(END, data.SerializeToString())
     for name, value in result.metrics.items():
-        summary.value.add(tag=f"result/{name}", simple_value=value)
+        summary.value.add(tag=FINAL + name, simple_value=value)
     return summary
 
 
-def _summary(name: str, **content: Any) -> Summary:
-    data = plugin_data_pb2.HParamsPluginData(version=0, **content).SerializeToString()
-    metadata = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name="hparams", content=data))
-    return Summary(value=[Summary.Value(tag=f"_hparams_/{name}", metadata=metadata)])
+def start_info(name: str, values: Settings) -> bytes:
+    data = HParamsPluginData()
+    info = data.session_start_info
+    info.group_name = name
+    for key, value in values.items():
+        if isinstance(value, str):
+            info.hparams[key].string_value = value
+        else:
+            info.hparams[key].number_value = value
+    return data.SerializeToString()
+
+
+def _metrics(cards: Collection[Card]) -> list[str]:
+    """Those that runs on this data have, the most telling first."""
+    scores = {
+        "accuracy": any(not card.regression for card in cards),
+        "rmse": any(card.regression for card in cards),
+        "balanced_accuracy": any(card.unbalanced for card in cards),
+    }
+    names = [f"{part}_{score}" for score, used in scores.items() if used for part in ("val", "test")]
+    return [*names, "val_loss", "train_loss", "grad_error", "kept_epoch"]
+
+
+def _typed(key: str, value: Any) -> float | str:
+    if key in _NUMBERS:
+        return -1 if value is None else value
+    return "" if value is None else str(value).encode(errors="backslashreplace").decode()
+
+
+def _summary(tag: str, content: bytes) -> Summary:
+    summary = Summary()
+    plugin = summary.value.add(tag=tag).metadata.plugin_data
+    plugin.plugin_name, plugin.content = "hparams", content
+    return summary

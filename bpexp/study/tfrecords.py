@@ -5,7 +5,7 @@ protos give the bytes of one event, and numpy fills in every run's and epoch's n
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
@@ -20,7 +20,19 @@ Checksum = TypeVar("Checksum", int, np.ndarray)
 def record(event: Event) -> bytes:
     """One event, framed by its length and two checksums."""
     data = event.SerializeToString()
-    return _header(len(data)) + data + struct.pack("<I", _masked(google_crc32c.value(data)))
+    return _header(len(data)) + data + _checksum(data)
+
+
+def read_events(content: bytes) -> Iterator[Event]:
+    """A file's events, up to the first that is torn or still being written."""
+    start = 0
+    while start + 16 <= len(content):
+        end = start + 12 + int.from_bytes(content[start : start + 8], "little")
+        data = content[start + 12 : end]
+        if content[end : end + 4] != _checksum(data):
+            return
+        yield Event.FromString(data)
+        start = end + 4
 
 
 def scalar_records(
@@ -63,7 +75,11 @@ def _template(tags: tuple[str, ...]) -> tuple[bytes, np.ndarray]:
 @lru_cache(maxsize=256)
 def _header(size: int) -> bytes:
     length = struct.pack("<Q", size)
-    return length + struct.pack("<I", _masked(google_crc32c.value(length)))
+    return length + _checksum(length)
+
+
+def _checksum(data: bytes) -> bytes:
+    return struct.pack("<I", _masked(google_crc32c.value(data)))
 
 
 def _masked(crc: Checksum) -> Checksum:

@@ -59,6 +59,9 @@ class StudyWriter:
 
     def outstanding(self, wanted: Mapping[str, Run]) -> tuple[list[Plan], list[Run]]:
         """What is left to train: stacks that were planned before, and runs that have no stack yet."""
+        self._events.arrange(
+            [*(e.plan.runs[e.place] for e in self.index.finished.values()), *wanted.values()]
+        )
         entries = {key: entry for key in wanted if (entry := self.index.finished.get(key))}
         good = {key: entry.plan for key, entry in entries.items() if entry.result.status != "failed"}
         plans = {plan.number: plan for plan in good.values()}

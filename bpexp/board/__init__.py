@@ -1,0 +1,1 @@
+"""`bpexp board`: TensorBoard on a study, with means over seeds."""

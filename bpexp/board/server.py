@@ -1,0 +1,59 @@
+"""TensorBoard's own web app, served from this process: when it ends, however it ends, nothing is left."""
+
+import os
+from socketserver import ThreadingMixIn
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+
+from tensorboard.backend.application import TensorBoardWSGIApp
+from tensorboard.plugins.core.core_plugin import CorePluginLoader
+from tensorboard.plugins.distribution.distributions_plugin import DistributionsPlugin
+from tensorboard.plugins.histogram.histograms_plugin import HistogramsPlugin
+from tensorboard.plugins.hparams.hparams_plugin import HParamsPlugin
+from tensorboard.plugins.metrics.metrics_plugin import MetricsPlugin
+from tensorboard.plugins.scalar.scalars_plugin import ScalarsPlugin
+from tensorboard.program import TensorBoard
+
+from bpexp.board.provider import StudyProvider
+from bpexp.errors import InputError
+
+HOST, USUAL_PORT = "127.0.0.1", 6006
+_TABS = (MetricsPlugin, ScalarsPlugin, DistributionsPlugin, HistogramsPlugin, HParamsPlugin)
+
+
+class Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+    allow_reuse_address = os.name == "posix"  # on Windows it would take a port that is in use
+    request_queue_size = 64  # a browser opens several connections at once
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, *message: Any) -> None:
+        """Don't print a line for every request."""
+
+
+def listen(study: StudyProvider, port: int | None) -> Server:
+    """Without a `port`, on TensorBoard's usual one if that is free, and else on any."""
+    try:
+        server = Server((HOST, USUAL_PORT if port is None else port), _QuietHandler)
+    except (OSError, OverflowError) as error:
+        if port is None:
+            return listen(study, 0)
+        reason = error.strerror if isinstance(error, OSError) else "ports go from 0 to 65535"
+        raise InputError(
+            f"cannot listen on port {port}: {reason}.\nChoose another --port, or give none."
+        ) from None
+    program = TensorBoard(plugins=[CorePluginLoader(), *_TABS])
+    program.configure(
+        ["tensorboard"], logdir="study"
+    )  # it insists on one, though the provider does the reading
+    server.set_app(
+        TensorBoardWSGIApp(program.flags, program.plugin_loaders, study, program.assets_zip_provider)
+    )
+    return server
+
+
+def address(server: Server, view: str) -> str:
+    """Of a view's main curves, unsmoothed. Unfiltered, the diagnostics would come first."""
+    path = f"experiment/{view}/" if view else ""
+    return f"http://{HOST}:{server.server_port}/{path}?smoothing=0&tagFilter=val/%7Ctrain/"
