@@ -43,7 +43,10 @@ class Session:
             self._display.note("\n".join(data.card.notes))
         for note in request.notes:
             self._display.note(note)
-        results = run_sweep(request, self._command, self._overrides, self._display)
+        if self._client is not None and request.options.cluster:
+            raise InputError("the cluster is given twice, as an override and as an argument. Leave one out.")
+        cluster = request.options.cluster if self._client is None else self._client
+        results = run_sweep(request, self._command, self._overrides, self._display, cluster)
         self.options, self.results = request.options, dict(zip(request.runs, results, strict=True))
         if failed := self.failed:
             run, result = failed[0]

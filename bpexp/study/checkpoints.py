@@ -8,36 +8,45 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from bpexp.study.files import damaged, replace_file
-from bpexp.study.records import History, Series, State
+from bpexp.study.files import damaged, replace_file, sealed, unsealed
+from bpexp.study.records import History, Plan, Series, State
 
 REMEDY = "Delete it and repeat the sweep, which then trains its runs again."
 
 
-def save_checkpoint(path: Path, state: State, history: History) -> None:
+def save_checkpoint(path: Path, plan: Plan, state: State, history: History, durable: bool = False) -> None:
     arrays = dict(state.arrays)
     for tag, series in history.items():
         arrays |= {f"epochs/{tag}": series.epochs, f"values/{tag}": series.values}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     checksums = {name: _checksum(array) for name, array in arrays.items()}
-    about = {"epoch": state.epoch, "failures": list(state.failures.items()), "crc32c": checksums}
-    replace_file(path, save(arrays, metadata={"bpexp": json.dumps(about)}))
+    about = {"runs": _ids(plan), "epoch": state.epoch, "failures": list(state.failures.items())}
+    metadata = {"bpexp": json.dumps(sealed(about | {"crc32c": checksums}))}
+    replace_file(path, save(arrays, metadata), durable)
 
 
-def load_checkpoint(path: Path, only: tuple[str, ...] = ("",)) -> tuple[State, History]:
-    """Read and verify the arrays whose names start with one of `only`."""
+def load_checkpoint(
+    path: Path, only: tuple[str, ...] = ("",), plan: Plan | None = None
+) -> tuple[State, History]:
+    """Read and verify the arrays whose names start with one of `only`, and that they are those of `plan`."""
     try:
         with safe_open(path, "numpy") as file:
-            about = json.loads(file.metadata()["bpexp"])
+            about = unsealed(json.loads(file.metadata()["bpexp"]))
             arrays = {name: file.get_tensor(name) for name in about["crc32c"] if name.startswith(only)}
         if wrong := [name for name, array in arrays.items() if _checksum(array) != about["crc32c"][name]]:
             raise ValueError(f"{wrong[0]} fails its checksum")
+        if plan and about["runs"] != _ids(plan):
+            raise ValueError("it holds other runs")
         epoch, failures = about["epoch"], dict(about["failures"])
-    except (OSError, SafetensorError, ValueError, LookupError, TypeError) as error:
+    except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged(path, error, REMEDY) from None
     tags = [name.removeprefix("epochs/") for name in arrays if name.startswith("epochs/")]
     history = {tag: Series(arrays.pop(f"epochs/{tag}"), arrays.pop(f"values/{tag}")) for tag in tags}
     return State(epoch, arrays, failures), history
+
+
+def _ids(plan: Plan) -> list[str]:
+    return [run.id for run in plan.runs]
 
 
 def _checksum(array: np.ndarray) -> int:

@@ -1,6 +1,9 @@
 """A study's folder: its layout, its format version, and reading and replacing its files safely."""
 
 import json
+import os
+import re
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +14,10 @@ from bpexp.errors import InputError
 T = TypeVar("T")
 
 FORMAT = 1
-NAMES = ("study.json", "runs.csv", "sweeps", "data", "stacks", "tensorboard", "errors", "report", ".lock")
+NAMES = ("runs.csv", "sweeps", "data", "stacks", "tensorboard", "errors", "report")
+
+_NUMBERED = re.compile(r"([0-9]{6}|[1-9][0-9]{6,})(\.json|\.checkpoint|\.safetensors)")
+_PARTIAL = ".bpexp-partial"
 
 
 @dataclass(frozen=True)
@@ -37,16 +43,24 @@ class Folder:
     def card(self, fingerprint: str) -> Path:
         return self.path / "data" / f"{fingerprint}.json"
 
+    def traceback(self, run_id: str) -> Path:
+        return self.path / "errors" / f"{run_id}.txt"
+
     def numbers(self, subfolder: str, suffix: str = "") -> list[int]:
         """Of the numbered files in `subfolder`, in order."""
         files = (self.path / subfolder).glob(f"*{suffix}")
-        return sorted({int(file.stem) for file in files if file.stem.isdecimal()})
+        return sorted({int(file.stem) for file in files if _NUMBERED.fullmatch(file.name)})
+
+    def remove_partial_files(self) -> None:
+        """Those that a killed command left half written."""
+        for folder in (self.path, *(self.path / name for name in ("sweeps", "data", "stacks", "errors"))):
+            (folder / _PARTIAL).unlink(missing_ok=True)
 
     def require_study(self) -> None:
         if not self.marker.is_file():
             missing = "has no study.json" if self.path.is_dir() else "isn't a folder"
             raise InputError(f"{self.path} isn't a study: it {missing}")
-        remedy = f"If the folder is a study, write {json.dumps({'bpexp_format': FORMAT})} into it."
+        remedy = f"If the folder is a study, write {json.dumps({'bpexp_format': FORMAT})} into that file."
         found = read_json(self.marker, lambda stored: int(stored["bpexp_format"]), remedy)
         if found > FORMAT:
             raise InputError(
@@ -55,25 +69,41 @@ class Folder:
             )
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Whenever the process dies, the file is either the old one or the new one."""
+def replace_file(path: Path, content: bytes, durable: bool = False) -> None:
+    """Whenever the process dies, the file is the old or the new one. If `durable`, after a power cut too."""
     path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(_PARTIAL)
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: Any) -> None:
-    replace_file(path, json.dumps(content).encode())
+def write_json(path: Path, content: Any, durable: bool = False) -> None:
+    replace_file(path, json.dumps(content).encode(), durable)
+
+
+def sealed(content: dict[str, Any]) -> dict[str, Any]:
+    """With a checksum: a wrong digit would still be valid JSON."""
+    return content | {"crc32": zlib.crc32(json.dumps(content).encode())}
+
+
+def unsealed(stored: dict[str, Any]) -> dict[str, Any]:
+    content = {key: value for key, value in stored.items() if key != "crc32"}
+    if sealed(content)["crc32"] != stored["crc32"]:
+        raise ValueError("it fails its checksum")
+    return content
 
 
 def read_json(path: Path, parse: Callable[[Any], T], remedy: str) -> T:
     try:
         return parse(json.loads(path.read_bytes()))
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged(path, error, remedy) from None
 
 

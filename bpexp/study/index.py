@@ -4,10 +4,12 @@ import csv
 import io
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from bpexp.errors import InputError
 from bpexp.study.checkpoints import REMEDY
-from bpexp.study.files import Folder, read_json, replace_file, write_json
+from bpexp.study.files import Folder, read_json, replace_file, sealed, unsealed, write_json
 from bpexp.study.records import METRICS, Plan, Result
 
 _FORMULA = re.compile(r"\s*([=@].|[+-].*[-+*/^&(|!])", re.DOTALL)
@@ -27,13 +29,19 @@ class Index:
         self.folder = folder
         self.finished: dict[str, Entry] = {}
         self.unfinished: dict[int, Plan] = {}
+        self.sweep_of: dict[int, int] = {}
+        """For each stack, the number of the sweep that finished it, or else planned it."""
         for number in folder.numbers("stacks", ".json"):  # a later stack's result replaces an earlier one's
-            self._enter(*read_json(folder.plan(number), lambda stored, n=number: _parse(n, stored), REMEDY))  # type: ignore[misc]
+            try:
+                self._enter(*read_json(folder.plan(number), partial(_parse, number), REMEDY))
+            except InputError:
+                if folder.plan(number).exists():  # a sweep that is running may have discarded it just now
+                    raise
 
-    def store(self, plan: Plan, results: list[Result] | None) -> None:
-        stored = plan.to_json() | {"results": results and [vars(result) for result in results]}
-        write_json(self.folder.plan(plan.number), stored)
-        self._enter(plan, results)
+    def store(self, plan: Plan, sweep: int, results: list[Result] | None = None) -> None:
+        stored = plan.to_json() | {"sweep": sweep, "results": results and [vars(each) for each in results]}
+        write_json(self.folder.plan(plan.number), sealed(stored), durable=results is not None)
+        self._enter(plan, sweep, results)
 
     def table(self) -> tuple[list[str], list[dict[str, Any]]]:
         """The columns, and a row for each finished run, in the order of their settings."""
@@ -65,7 +73,8 @@ class Index:
         )
         replace_file(self.folder.path / "runs.csv", text.getvalue().encode(errors="backslashreplace"))
 
-    def _enter(self, plan: Plan, results: list[Result] | None) -> None:
+    def _enter(self, plan: Plan, sweep: int, results: list[Result] | None) -> None:
+        self.sweep_of[plan.number] = sweep
         if results is None:
             self.unfinished[plan.number] = plan
             return
@@ -79,9 +88,9 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
-def _parse(number: int, stored: dict[str, Any]) -> tuple[Plan, list[Result] | None]:
-    plan, results = Plan.from_json(number, stored), stored["results"]
-    return plan, results and [Result(**result) for result, _ in zip(results, plan.runs, strict=True)]
+def _parse(number: int, stored: dict[str, Any]) -> tuple[Plan, int, list[Result] | None]:
+    plan, results = Plan.from_json(number, unsealed(stored)), stored["results"]
+    return plan, stored["sweep"], results and [Result(**result) for result in results]
 
 
 def _sort_key(columns: dict[str, Any]) -> list[tuple[bool, Any]]:

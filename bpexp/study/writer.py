@@ -1,7 +1,10 @@
 """The one writer of a study. Its files are written in an order that lets the process die at any moment."""
 
+import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -15,32 +18,38 @@ from bpexp.study.cards import save_card
 from bpexp.study.checkpoints import load_checkpoint, save_checkpoint
 from bpexp.study.events import EventLog
 from bpexp.study.files import FORMAT, NAMES, Folder, replace_file, write_json
-from bpexp.study.index import Index
-from bpexp.study.records import History, Monitor, Plan, Progress, Result, State, SweepRecord, joined
+from bpexp.study.index import Entry, Index
+from bpexp.study.names import RUN_NAME
+from bpexp.study.records import History, Monitor, Plan, Progress, Result, Series, State, SweepRecord, joined
 
 
 class StudyWriter:
-    """A context manager that holds the study's lock."""
+    """A context manager that holds the study's lock. An existing study stays as it is until `begin`."""
 
     def __init__(self, path: Path, note: Callable[[str], None]) -> None:
         self.folder, self._note = Folder(path), note
-        self._lock = FileLock(path / ".lock", timeout=1)
+        self._lock = FileLock(path / ".bpexp-lock", timeout=1)  # time for a killed command's workers to go
         self._histories: dict[int, History] = {}
-        self._checkpoints, self._table = _Pace(), _Pace()
+        self._checkpoints = defaultdict[int, _Pace](_Pace)
+        self._table = _Pace(least=1.0)
+        self._stale: list[Plan] = []
+        self._begun = False
 
     def __enter__(self) -> Self:
         try:
             self._open()
             self.index = Index(self.folder)
+            self._last_number = max(self.folder.numbers("stacks"), default=0)
+            self._sweep = max(self.folder.numbers("sweeps"), default=0) + 1
         except BaseException:
             self._lock.release()
             raise
-        self._last_number = max(self.folder.numbers("stacks"), default=0)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
-            self.index.write_csv()
+            if self._begun:
+                self.index.write_csv()
         except OSError as failure:
             error = error or failure
         finally:
@@ -51,58 +60,63 @@ class StudyWriter:
                 "access, then repeat the command."
             ) from error
 
-    def begin(self, sweep: SweepRecord, datasets: Iterable[Dataset]) -> None:
-        for data in datasets:
-            save_card(self.folder, data)
-        write_json(self.folder.sweep(max(self.folder.numbers("sweeps"), default=0) + 1), vars(sweep))
-        self._events = EventLog(self.folder.path / "tensorboard", sweep.swept)
-
     def outstanding(self, wanted: Mapping[str, Run]) -> tuple[list[Plan], list[Run]]:
         """What is left to train: stacks that were planned before, and runs that have no stack yet."""
-        self._events.arrange(
-            [*(e.plan.runs[e.place] for e in self.index.finished.values()), *wanted.values()]
-        )
         entries = {key: entry for key in wanted if (entry := self.index.finished.get(key))}
         good = {key: entry.plan for key, entry in entries.items() if entry.result.status != "failed"}
         plans = {plan.number: plan for plan in good.values()}
-        lost = {number: plan for number, plan in plans.items() if not self._is_intact(plan)}
+        lost = {n: plan for n, plan in plans.items() if not self._load(self.folder.outcome(n), plan)}
         todo = {key: run for key, run in wanted.items() if key not in good or good[key].number in lost}
         begun = []
         for plan in (*self.index.unfinished.values(), *lost.values()):
             ids = {run.id for run in plan.runs}
-            if ids <= todo.keys():  # a stack is replayed whole or not at all
+            # A command that died while it planned left no record of its sweep, and only some of its stacks.
+            abandoned = plan.number not in lost and self.index.sweep_of[plan.number] >= self._sweep
+            if ids <= todo.keys() and not abandoned:  # a stack is replayed whole or not at all
                 begun.append(plan)
                 for key in ids:
                     del todo[key]
-            elif plan.number not in lost and not ids.isdisjoint(todo):
-                self.discard(plan)
+            elif abandoned or not wanted.keys().isdisjoint(ids):
+                self._stale.append(plan)
         return begun, list(todo.values())
+
+    def begin(self, sweep: SweepRecord, datasets: Iterable[Dataset], plans: Sequence[Plan]) -> None:
+        """Record the sweep, once all of the `plans` that it will train have been added."""
+        self._begun = True
+        self.folder.remove_partial_files()
+        for plan in self._stale:
+            self.discard(plan)
+        for data in datasets:
+            save_card(self.folder, data)
+        write_json(self.folder.sweep(self._sweep), vars(sweep))
+        self._events = EventLog(self.folder.path / "tensorboard", sweep.swept)
+        runs = [entry.plan.runs[entry.place] for entry in self.index.finished.values()]
+        self._events.arrange(runs + [run for plan in plans for run in plan.runs])
+        training = {run.id for plan in plans for run in plan.runs}
+        self._restore_events(self.index.finished[key] for key in sweep.run_ids if key not in training)
 
     def add(self, runs: tuple[Run, ...], monitor: Monitor, threaded: bool) -> Plan:
         self._last_number += 1
         plan = Plan(self._last_number, runs, monitor, threaded)
-        self.index.store(plan, None)
+        self.index.store(plan, self._sweep)
         return plan
 
     def discard(self, plan: Plan) -> None:
-        """Forget an unfinished stack, whose runs go into others."""
+        """Forget a stack, unless it has results. Its runs go into others."""
         if self.index.unfinished.pop(plan.number, None):
             self.folder.checkpoint(plan.number).unlink(missing_ok=True)
+            self.folder.outcome(plan.number).unlink(missing_ok=True)
             self.folder.plan(plan.number).unlink()
         self._histories.pop(plan.number, None)
 
     def resume(self, plan: Plan) -> State | None:
         """The stack's last checkpoint, if it has a sound one."""
         self._histories[plan.number] = {}
-        if not self.folder.checkpoint(plan.number).exists():
+        path = self.folder.checkpoint(plan.number)
+        if not (stored := path.exists() and self._load(path, plan)):
             return None
-        try:
-            state, history = load_checkpoint(self.folder.checkpoint(plan.number))
-        except InputError as error:
-            self._note(f"{str(error).splitlines()[0]} Its runs start again.")
-            return None
-        self._histories[plan.number] = history
-        self._events.append(plan, history, state.last_epochs)
+        state, self._histories[plan.number] = stored
+        self._events.append(plan, self._histories[plan.number], state.last_epochs)
         return state
 
     def record(self, plan: Plan, progress: Progress) -> None:
@@ -110,65 +124,87 @@ class StudyWriter:
         self._events.append(plan, progress.history, progress.state.last_epochs, progress.results)
         path = self.folder.checkpoint(plan.number)
         if progress.results is None:
-            self._checkpoints.maybe(plan.number, lambda: save_checkpoint(path, progress.state, history))
+            self._checkpoints[plan.number].maybe(lambda: save_checkpoint(path, plan, progress.state, history))
             return
-        save_checkpoint(self.folder.outcome(plan.number), progress.state, history)
+        save_checkpoint(self.folder.outcome(plan.number), plan, progress.state, history, durable=True)
+        for run in plan.runs:
+            if run.id in self.index.finished:  # it may have raised before
+                self.folder.traceback(run.id).unlink(missing_ok=True)
         self._finish(plan, progress.results)
 
     def fail(self, plan: Plan, summary: str, traceback: str) -> None:
         """Record that the stack's one run raised."""
-        path = Path("errors", f"{plan.runs[0].id}.txt")
-        replace_file(self.folder.path / path, traceback.encode(errors="backslashreplace"))
-        results = [Result("failed", error=f"{summary} (traceback in {path.as_posix()})")]
+        path = self.folder.traceback(plan.runs[0].id)
+        replace_file(path, traceback.encode(errors="backslashreplace"))
+        where = path.relative_to(self.folder.path).as_posix()
+        results = [Result("failed", error=f"{summary} (traceback in {where})")]
         self._events.append(plan, {}, None, results)
         self._finish(plan, results)
 
     def result(self, run: Run) -> Result:
         return self.index.finished[run.id].result
 
+    def _restore_events(self, reused: Iterable[Entry]) -> None:
+        """Log these runs again if their TensorBoard folders are gone."""
+        folders = (self.folder.path / "tensorboard").iterdir()
+        logged = {match["id"] for folder in folders if (match := RUN_NAME.fullmatch(folder.name))}
+        by_stack = defaultdict[int, list[Entry]](list)
+        for entry in reused:
+            if entry.plan.runs[entry.place].id not in logged:
+                by_stack[entry.plan.number].append(entry)
+        for number, entries in by_stack.items():
+            plan, places = entries[0].plan, [entry.place for entry in entries]
+            state, history = load_checkpoint(self.folder.outcome(number))
+            self._events.append(
+                replace(plan, runs=tuple(plan.runs[place] for place in places)),
+                {tag: Series(epochs, values[places]) for tag, (epochs, values) in history.items()},
+                state.last_epochs[places],
+                [entry.result for entry in entries],
+            )
+
     def _finish(self, plan: Plan, results: list[Result]) -> None:
-        self.index.store(plan, results)  # from here on the stack counts as finished
+        self.index.store(plan, self._sweep, results)  # from here on the stack counts as finished
         self.folder.checkpoint(plan.number).unlink(missing_ok=True)
         del self._histories[plan.number]
-        self._table.maybe(0, self.index.write_csv)
+        self._table.maybe(self.index.write_csv)
 
-    def _is_intact(self, plan: Plan) -> bool:
+    def _load(self, path: Path, plan: Plan) -> tuple[State, History] | None:
         try:
-            load_checkpoint(self.folder.outcome(plan.number))
+            return load_checkpoint(path, plan=plan)
         except InputError as error:
             self._note(f"{str(error).splitlines()[0]} Its runs start again.")
-            return False
-        return True
+            return None
 
     def _open(self) -> None:
         path = self.folder.path
         try:
-            if not self.folder.marker.exists():
-                if taken := [name for name in NAMES if name != ".lock" and (path / name).exists()]:
-                    raise InputError(
-                        f"{path} isn't a study, and has its own {taken[0]}.\nChoose another out."
-                    )
-                path.mkdir(parents=True, exist_ok=True)
-            else:
+            # Looked for before the marker, which a command that has just started writes first.
+            taken = [name for name in NAMES if os.path.lexists(path / name)]
+            if os.path.lexists(self.folder.marker):
                 self.folder.require_study()
+            elif taken:
+                raise InputError(f"{path} isn't a study, and has its own {taken[0]}.\nChoose another out.")
+            path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
             if not self.folder.marker.exists():
-                write_json(self.folder.marker, {"bpexp_format": FORMAT})
+                write_json(self.folder.marker, {"bpexp_format": FORMAT}, durable=True)
         except Timeout:
             raise InputError(
                 f"another command is writing to {path}.\nWait for it, or choose another out."
             ) from None
         except OSError as error:
-            raise InputError(f"cannot write to out={path}: {error.strerror}.\nChoose another out.") from None
+            reason = "it isn't a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"cannot write to out={path}: {reason}.\nChoose another out.") from None
 
 
 class _Pace:
     """Skips a recurring write while it would take more than a twentieth of the time."""
 
-    def __init__(self) -> None:
-        self._next: dict[int, float] = {}
+    def __init__(self, least: float = 0.0) -> None:
+        """It also waits for `least` seconds before each write."""
+        self._least, self._next = least, time.monotonic() + least
 
-    def maybe(self, key: int, write: Callable[[], None]) -> None:
-        if (start := time.monotonic()) >= self._next.get(key, 0):
+    def maybe(self, write: Callable[[], None]) -> None:
+        if (start := time.monotonic()) >= self._next:
             write()
-            self._next[key] = start + max(20 * (time.monotonic() - start), 1)
+            self._next = start + max(20 * (time.monotonic() - start), self._least)

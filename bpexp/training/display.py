@@ -4,8 +4,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from bpexp.data.wording import count
-
 
 class Display:
     def __init__(self, quiet: bool = False) -> None:
@@ -19,11 +17,9 @@ class Display:
         self._said.add(text)
 
     @contextmanager
-    def progress(self, runs: int, reused: int, work: float) -> Iterator[Callable[[int, float, int], None]]:
-        """Yields a function to call with a stack's number, its work so far and its finished runs."""
-        if reused:
-            self.note(f"The study has {count(reused, 'finished run')} of this sweep; {runs:,} to train.")
-        if self.quiet or not runs or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+    def progress(self, runs: int, work: float) -> Iterator[Callable[[float, int], None]]:
+        """Yields a function to call with the work and the runs that were done since its last call."""
+        if self.quiet or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
             yield lambda *_: None
             return
         from rich.console import Console
@@ -39,16 +35,11 @@ class Display:
             redirect_stdout=False,
             redirect_stderr=False,
         ) as bar:
-            task, stacks = bar.add_task("", total=work, runs=0), dict[int, tuple[float, int]]()
+            task = bar.add_task("", total=work, runs=0)
 
-            def advance(stack: int, done: float, finished: int) -> None:
-                stacks[stack] = done, finished
-                all_done, all_finished = map(sum, zip(*stacks.values(), strict=True))
-                bar.update(
-                    task,
-                    completed=work if all_finished == runs else all_done,
-                    runs=all_finished,
-                    refresh=True,
-                )
+            def advance(more_work: float, more_runs: int) -> None:
+                finished = bar.tasks[0].fields["runs"] + more_runs
+                done = work if finished == runs else bar.tasks[0].completed + more_work
+                bar.update(task, completed=done, runs=finished, refresh=True)
 
             yield advance

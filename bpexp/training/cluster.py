@@ -1,0 +1,216 @@
+"""A Dask cluster as a pool. Each worker gets the data once, and then one stack at a time.
+
+The scheduler handles only bytes and a key, so it needs neither bpexp nor torch.
+"""
+
+import operator
+import pickle
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from queue import SimpleQueue
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from distributed import Client, Future, KilledWorker, get_worker
+from distributed.versions import get_versions
+
+from bpexp.backprop.plugins import Plugin
+from bpexp.data.dataset import Dataset
+from bpexp.errors import InputError, RunError
+from bpexp.study.records import Plan, State
+from bpexp.training.pools import Outcome
+from bpexp.training.worker import Worker, pack
+
+TIMEOUT = 4.0  # seconds to reach the scheduler
+_PACKAGES = ("bpexp", "torch", "numpy")
+_POLL = 0.5  # seconds between looks for new workers
+
+
+@dataclass(frozen=True, eq=False)
+class _Cargo:
+    """What a worker keeps for one sweep. Dask drops it when the client leaves, however that happens."""
+
+    datasets: dict[str, Dataset]
+    plugins: bytes
+    device: str
+
+    def __call__(self, job: bytes) -> bytes:
+        with _turn:
+            if self not in _workers:
+                threads = get_worker().state.nthreads
+                _workers[self] = Worker(self.datasets, pickle.loads(self.plugins), self.device, threads)
+            return pickle.dumps(_workers[self].advance(*pickle.loads(job)))
+
+
+# Torch's settings and the table of plug-ins belong to the process, so its threads take turns.
+_turn = threading.Lock()
+_workers = WeakKeyDictionary[_Cargo, Worker]()
+
+
+def _try_out(plugins: bytes) -> bool:
+    """On a worker: load the plug-ins, and tell whether there is a GPU."""
+    pickle.loads(plugins)
+    return torch.cuda.is_available()
+
+
+class Cluster:
+    def __init__(
+        self,
+        cluster: object,
+        datasets: dict[str, Dataset],
+        plugins: list[Plugin],
+        note: Callable[[str], None],
+    ) -> None:
+        """Reach the scheduler by its address or a client, wait for a worker, and see that all can train."""
+        self._cargo, self._note = _Cargo(datasets, pack(plugins), "cpu"), note
+        self._client, self._ours = _connect(cluster), isinstance(cluster, str)
+        self._address = self._client.scheduler.address
+        self._has_cuda: dict[str, bool] = {}
+        """By address, the workers that passed inspection."""
+        self._sent: dict[str, Future] = {}
+        self._idle: list[str] = []
+        self._busy: dict[Future, tuple[str, int]] = {}
+        self._done = SimpleQueue[Future]()
+        self._next_look = 0.0
+        try:
+            self.has_room()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, RunError):  # nothing has been written yet
+                raise InputError(str(error)) from None
+            raise
+
+    def has_cuda(self) -> bool:
+        return all(self._has_cuda.values())
+
+    def use(self, device: str) -> None:
+        self._cargo = replace(self._cargo, device=device)
+        if problem := self._lacks_gpu():
+            raise InputError(problem)
+
+    def has_room(self) -> bool:
+        if not self._idle and time.monotonic() >= self._next_look:
+            self._look()
+        while not (self._idle or self._busy):
+            time.sleep(max(self._next_look - time.monotonic(), 0))
+            self._look()
+            if not self._idle:
+                self._note(f"Waiting for a worker to join {self._address}. Ctrl-C stops.")
+        return bool(self._idle)
+
+    def submit(self, plan: Plan, state: State | None) -> None:
+        worker, job = self._idle.pop(), pickle.dumps((plan, state))
+        with self._talking(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # a state is sent once and never shared
+            if worker not in self._sent:
+                self._sent[worker] = self._send_cargo(worker)
+            # Left to itself, Dask would give a worker a stack for each of its threads.
+            future = self._client.submit(
+                operator.call, self._sent[worker], job, workers=[worker], allow_other_workers=True, pure=False
+            )
+        self._busy[future] = worker, plan.number
+        future.add_done_callback(self._done.put)
+
+    def collect(self) -> tuple[int, Outcome]:
+        future = self._done.get()
+        worker, number = self._busy.pop(future)
+        with self._talking():
+            try:
+                outcome = pickle.loads(future.result())
+            except (CancelledError, KilledWorker):
+                self._sent.pop(worker, None)
+                self._look()
+                return number, None
+        self._idle.append(worker)
+        return number, outcome
+
+    def close(self) -> None:
+        for future in (*self._busy, *self._sent.values()):
+            future.release()
+        if self._ours:
+            self._client.close()
+
+    def _send_cargo(self, worker: str) -> Future:
+        """Under a key of its own: Dask drops second copies of a key whenever no task is using them."""
+        return self._client.scatter([self._cargo], workers=[worker], hash=False)[0]
+
+    def _look(self) -> None:
+        """Take on the workers that have joined, and forget those that have left."""
+        with self._talking():
+            present = self._client.nthreads()
+            if new := [worker for worker in present if worker not in self._has_cuda]:
+                self._inspect(new)
+        self._has_cuda = {worker: cuda for worker, cuda in self._has_cuda.items() if worker in present}
+        self._sent = {worker: cargo for worker, cargo in self._sent.items() if worker in present}
+        busy = {worker for worker, _ in self._busy.values()}
+        self._idle = [worker for worker in self._has_cuda if worker not in busy]
+        self._next_look = time.monotonic() + _POLL
+        if problem := self._lacks_gpu():
+            raise RunError(problem)
+
+    def _inspect(self, workers: list[str]) -> None:
+        # Versions come first, by a function of Dask's own: a plug-in's bytecode can crash another Python.
+        ours = _releases(get_versions(_PACKAGES))
+        found = self._ask(workers, get_versions, _PACKAGES)
+        for worker, theirs in zip(found, map(_releases, found.values()), strict=True):
+            if wrong := [f"{k} {theirs[k]} (here: {ours[k]})" for k in ours if theirs[k] != ours[k]]:
+                raise RunError(
+                    f"the worker {worker} has {', '.join(wrong)}.\nInstall the same versions everywhere."
+                )
+        self._has_cuda |= self._ask(list(found), _try_out, self._cargo.plugins) if found else {}
+
+    def _ask(self, workers: list[str], function: Callable[..., Any], argument: object) -> dict[str, Any]:
+        """The answers of the workers that can still be reached."""
+        answers = self._client.run(function, argument, workers=workers, on_error="return")
+        for worker, answer in answers.items():
+            if isinstance(answer, Exception) and not isinstance(answer, OSError):
+                raise RunError(
+                    f"the worker {worker} cannot load bpexp or a plug-in: {type(answer).__name__}: {answer}\n"
+                    "Install the packages that they import on every machine."
+                )
+        return {worker: answer for worker, answer in answers.items() if not isinstance(answer, OSError)}
+
+    def _lacks_gpu(self) -> str | None:
+        if self._cargo.device != "cuda" or self.has_cuda():
+            return None
+        worker = next(worker for worker, cuda in self._has_cuda.items() if not cuda)
+        return f"device=cuda needs a GPU on every worker, and {worker} has none.\nUse device=cpu."
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        lost = RunError(f"lost the Dask scheduler at {self._address}.\nRepeat the command once it is back.")
+        if self._client.status != "running":
+            raise lost
+        try:
+            yield
+        except OSError as error:
+            raise lost from error
+
+
+def _connect(cluster: object) -> Client:
+    if isinstance(cluster, Client) and cluster.status == "running" and not cluster.asynchronous:
+        return cluster
+    if not isinstance(cluster, str):
+        raise InputError(
+            f"cluster takes a scheduler's address or an open, blocking Dask Client, not {cluster!r}"
+        )
+    try:
+        return Client(cluster, timeout=TIMEOUT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot reach a Dask scheduler at {cluster}: {error}\n"
+            "Start one with `dask scheduler`, and give its address, such as cluster=tcp://host:8786."
+        ) from None
+
+
+def _releases(versions: dict[str, Any]) -> dict[str, str]:
+    """Without what makes no difference: Python's patch level, and torch's build, such as +cpu."""
+    found = versions["packages"]
+    releases = {name: (found[name] or "missing").partition("+")[0] for name in _PACKAGES}
+    return {"Python": ".".join(found["python"].split(".")[:2]), **releases}
