@@ -1,57 +1,32 @@
-"""The views of a study, as a TensorBoard data provider. To TensorBoard each view is an "experiment"."""
+"""One view of a study, as a TensorBoard data provider."""
 
-import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from tensorboard import errors
 from tensorboard.data import provider
 
-from bpexp.board.logs import Logs
-from bpexp.board.views import View, means, overview
+from bpexp.board.views import LiveStudy
 from bpexp.study import hparams
-from bpexp.study.files import Folder
 
 T = TypeVar("T")
 ByRunAndTag = dict[str, dict[str, T]]
 
-RUNS, MEANS, OVERVIEW = "", "means", "overview"
-_RELOAD_SECONDS = 2
 
-
-class StudyProvider(provider.DataProvider):
+class ViewProvider(provider.DataProvider):
     """Each `query` holds TensorBoard's keywords: experiment_id, plugin_name and perhaps run_tag_filter."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder, self._logs = folder, Logs(folder.path / "tensorboard")
-        self._views: dict[str, View] = {RUNS: {}, MEANS: {}, OVERVIEW: {}}
-        self._lock, self._due = threading.Lock(), 0.0
+    def __init__(self, study: LiveStudy, view: str) -> None:
+        self._study, self._view = study, view
 
-    def view(self, name: str) -> View:
-        """Reloading waits for a request, so a board that nobody looks at costs nothing."""
-        with self._lock:
-            if time.monotonic() >= self._due:
-                if self._logs.reload():
-                    runs = {
-                        name: log for name, log in self._logs.runs.items() if hparams.START in log.hparams
-                    }
-                    settings = means(runs)
-                    self._views = {RUNS: runs, MEANS: settings, OVERVIEW: overview(settings)}
-                self._due = time.monotonic() + _RELOAD_SECONDS
-        if name not in self._views:
-            raise errors.NotFoundError(f"there is no view {name!r}")
-        return self._views[name]
+    def experiment_metadata(self, ctx: object = None, **query: Any) -> provider.ExperimentMetadata:
+        return provider.ExperimentMetadata(data_location=str(self._study.path))
 
-    def experiment_metadata(self, ctx: object = None, *, experiment_id: str) -> provider.ExperimentMetadata:
-        return provider.ExperimentMetadata(data_location=str(self._folder.path))
+    def list_runs(self, ctx: object = None, **query: Any) -> list[provider.Run]:
+        return [provider.Run(name, name, start_time=None) for name in self._study.view(self._view)]
 
-    def list_runs(self, ctx: object = None, *, experiment_id: str) -> list[provider.Run]:
-        return [provider.Run(name, name, start_time=None) for name in self.view(experiment_id)]
-
-    def list_plugins(self, ctx: object = None, *, experiment_id: str) -> list[str]:
-        histograms = any(log.histograms for log in self.view(experiment_id).values())
+    def list_plugins(self, ctx: object = None, **query: Any) -> list[str]:
+        histograms = any(log.histograms for log in self._study.view(self._view).values())
         return ["scalars", "hparams", *(["histograms"] if histograms else [])]
 
     def list_scalars(self, ctx: object = None, **query: Any) -> ByRunAndTag[provider.ScalarTimeSeries]:
@@ -72,8 +47,8 @@ class StudyProvider(provider.DataProvider):
         if query["plugin_name"] != "hparams":
             return self._select(lambda points: provider.TensorTimeSeries(**_about(points)), **query)
         contents = self._select(lambda content: content, **query)
-        if contents and self._logs.columns:
-            next(iter(contents.values()))[hparams.EXPERIMENT] = self._logs.columns
+        if contents and self._study.logs.columns:
+            next(iter(contents.values()))[hparams.EXPERIMENT] = self._study.logs.columns
         return {
             name: {
                 tag: provider.TensorTimeSeries(**_about([(0, 0)], content)) for tag, content in tags.items()
@@ -98,7 +73,7 @@ class StudyProvider(provider.DataProvider):
         plugin_name: str,
         run_tag_filter: provider.RunTagFilter | None = None,
     ) -> ByRunAndTag[T]:
-        view, wanted = self.view(experiment_id), run_tag_filter or provider.RunTagFilter()
+        view, wanted = self._study.view(self._view), run_tag_filter or provider.RunTagFilter()
         found = {}
         for name in _among(view, wanted.runs):
             series = getattr(view[name], plugin_name)  # a Log's fields are named after TensorBoard's plug-ins

@@ -1,9 +1,11 @@
 """TensorBoard's own web app, served from this process: when it ends, however it ends, nothing is left."""
 
 import os
+from collections.abc import Iterable
 from socketserver import ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from tensorboard.backend.application import TensorBoardWSGIApp
 from tensorboard.plugins.core.core_plugin import CorePluginLoader
@@ -14,7 +16,8 @@ from tensorboard.plugins.metrics.metrics_plugin import MetricsPlugin
 from tensorboard.plugins.scalar.scalars_plugin import ScalarsPlugin
 from tensorboard.program import TensorBoard
 
-from bpexp.board.provider import StudyProvider
+from bpexp.board.provider import ViewProvider
+from bpexp.board.views import MEANS, OVERVIEW, RUNS, LiveStudy
 from bpexp.errors import InputError
 
 HOST, USUAL_PORT = "127.0.0.1", 6006
@@ -32,7 +35,7 @@ class _QuietHandler(WSGIRequestHandler):
         """Don't print a line for every request."""
 
 
-def listen(study: StudyProvider, port: int | None) -> Server:
+def listen(study: LiveStudy, port: int | None) -> Server:
     """Without a `port`, on TensorBoard's usual one if that is free, and else on any."""
     try:
         server = Server((HOST, USUAL_PORT if port is None else port), _QuietHandler)
@@ -43,17 +46,25 @@ def listen(study: StudyProvider, port: int | None) -> Server:
         raise InputError(
             f"cannot listen on port {port}: {reason}.\nChoose another --port, or give none."
         ) from None
-    program = TensorBoard(plugins=[CorePluginLoader(), *_TABS])
-    program.configure(
-        ["tensorboard"], logdir="study"
-    )  # it insists on one, though the provider does the reading
-    server.set_app(
-        TensorBoardWSGIApp(program.flags, program.plugin_loaders, study, program.assets_zip_provider)
-    )
+    server.set_app(_router({view: _app(study, view) for view in (OVERVIEW, MEANS, RUNS)}))
     return server
 
 
 def address(server: Server, view: str) -> str:
     """Of a view's main curves, unsmoothed. Unfiltered, the diagnostics would come first."""
-    path = f"experiment/{view}/" if view else ""
-    return f"http://{HOST}:{server.server_port}/{path}?smoothing=0&tagFilter=val/%7Ctrain/"
+    return f"http://{HOST}:{server.server_port}{view}/?smoothing=0&tagFilter=val/%7Ctrain/"
+
+
+def _app(study: LiveStudy, view: str) -> WSGIApplication:
+    program = TensorBoard(plugins=[CorePluginLoader(), *_TABS])
+    program.configure(["tensorboard"], logdir="unused but required", path_prefix=view)
+    provider = ViewProvider(study, view)
+    return TensorBoardWSGIApp(program.flags, program.plugin_loaders, provider, program.assets_zip_provider)
+
+
+def _router(apps: dict[str, WSGIApplication]) -> WSGIApplication:
+    def route(environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        first = "/".join(environ["PATH_INFO"].split("/")[:2])
+        return apps.get(first, apps[RUNS])(environ, respond)
+
+    return route

@@ -1,17 +1,22 @@
-"""Views of a study: its runs' means over seeds, and few enough of those to take in at a glance."""
+"""Views of a study: its runs, their means over seeds, and few enough of those to take in at a glance."""
 
 import math
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from bpexp.board.logs import STEP, VALUE, Log
+from bpexp.board.logs import STEP, VALUE, Log, Logs
 from bpexp.study import hparams
 
 View = dict[str, Log]
 
+RUNS, MEANS, OVERVIEW = "", "/means", "/overview"  # where they are served
 OVERVIEW_CURVES = 24
+_RELOAD_SECONDS = 2
 # What ranks settings, with the sign that makes more better. A curve serves until its run has finished.
 _SCORES = {
     f"{hparams.FINAL}val_accuracy": 1,
@@ -19,6 +24,24 @@ _SCORES = {
     "val/accuracy": 1,
     "val/rmse": -1,
 }
+
+
+class LiveStudy:
+    def __init__(self, path: Path) -> None:
+        self.path, self.logs = path, Logs(path / "tensorboard")
+        self._views: dict[str, View] = {RUNS: {}, MEANS: {}, OVERVIEW: {}}
+        self._lock, self._due = threading.Lock(), 0.0
+
+    def view(self, name: str) -> View:
+        """Reloading waits for a request, so a board that nobody looks at costs nothing."""
+        with self._lock:
+            if time.monotonic() >= self._due:
+                if self.logs.reload():
+                    runs = {name: log for name, log in self.logs.runs.items() if hparams.START in log.hparams}
+                    settings = means(runs)
+                    self._views = {RUNS: runs, MEANS: settings, OVERVIEW: overview(settings)}
+                self._due = time.monotonic() + _RELOAD_SECONDS
+            return self._views[name]
 
 
 def means(runs: Mapping[str, Log]) -> View:
@@ -66,7 +89,8 @@ def _mean(name: str, logs: Sequence[Log]) -> Log:
             points = np.stack([curve[curve[:, STEP].searchsorted(shared)] for curve in curves])
             with np.errstate(invalid="ignore"):
                 scalars[tag] = points.mean(0)
-    sessions = {hparams.START: hparams.start_info(name, logs[0].settings)}
+    sessions = {hparams.START: hparams.start_info(name, logs[0].settings | {"seed": hparams.NO_NUMBER})}
+    # A setting has failed once any of its seeds has, and has succeeded once all have.
     worst = min(logs, key=lambda log: (not log.broke_down, hparams.END in log.hparams))
     return Log(scalars, hparams=worst.hparams | sessions)
 

@@ -15,14 +15,14 @@ def main(argv: list[str]) -> int:
     folder = Folder(Path(arguments.study).expanduser())
     folder.require_study()
 
-    from bpexp.board.provider import MEANS, OVERVIEW, RUNS, StudyProvider
     from bpexp.board.server import address, listen
+    from bpexp.board.views import MEANS, OVERVIEW, RUNS, LiveStudy
 
-    study = StudyProvider(folder)
+    study = LiveStudy(folder.path)
     titles = {OVERVIEW: "Overview, start here", MEANS: "Means over seeds", RUNS: "All runs"}
     with listen(study, arguments.port) as server, suppress(KeyboardInterrupt):
         for view, title in titles.items():
-            print(f"{title} ({len(study.view(view)):,} so far):\n  {address(server, view)}")
-        print("Ctrl-C stops it.", flush=True)
+            print(f"{title} ({len(study.view(view)):,}):\n  {address(server, view)}")
+        print("In a view of over 500, tick the runs to draw. Ctrl-C stops the server.", flush=True)
         server.serve_forever()
     return 0

@@ -19,6 +19,8 @@ EXPERIMENT, START, END = (
 # The metrics aren't the curves' last points: those would be wrong under keep=best, and would rank diverged
 # runs. A run without a metric sorts last in both directions, whereas a NaN would upset the whole column.
 FINAL = "final/"
+# For a setting that doesn't apply; none is negative. Parallel coordinates leave out a run that lacks a key.
+NO_NUMBER = -1
 
 Settings = dict[str, float | str]
 
@@ -26,7 +28,6 @@ _NUMBERS = {"depth", "width", "seed"} | {
     field.name for field in fields(Recipe) if field.type in (int, float, int | None, float | None)
 }
 _DATA_KEYS = ("data", *(f"data.{field.name}" for field in fields(DataOptions) if field.name != "name"))
-_UNSET = (-1, "")  # as a number and as text. No setting can be negative.
 _FIRST_SHOWN = 5  # TensorBoard's own limit
 
 
@@ -41,7 +42,7 @@ def settings(recipe: Recipe) -> Settings:
 
 
 def is_set(value: float | str) -> bool:
-    return value not in _UNSET
+    return value not in (NO_NUMBER, "")
 
 
 def experiment(rows: Sequence[Settings], shown: Sequence[str], cards: Collection[Card]) -> Summary:
@@ -106,7 +107,7 @@ def _metrics(cards: Collection[Card]) -> list[str]:
 
 def _typed(key: str, value: Any) -> float | str:
     if key in _NUMBERS:
-        return -1 if value is None else value
+        return NO_NUMBER if value is None else value
     return "" if value is None else str(value).encode(errors="backslashreplace").decode()
 
 
