@@ -97,7 +97,7 @@ def _as_loss(part: Any) -> type[Loss]:
     class Adapter(Loss):
         def terms(self, z: Tensor, y: Tensor) -> Tensor:
             a = self.output.forward(z, out=torch.empty_like(z))
-            return part.value(a, y.expand_as(a))
+            return _call(part.value, a, y.expand_as(a), out=torch.empty_like(a))
 
         def delta(self, z: Tensor, a: Tensor, y: Tensor, out: Tensor) -> Tensor:
             return self.output.pull_back(z, a, _call(part.derivative, a, y.expand_as(a), out=out))

@@ -1,11 +1,12 @@
-"""Cutting rows into batches of one shape, and fetching them a block at a time.
+"""Cutting rows into batches of one shape, and working through them a block at a time.
 
 A short batch is filled up with copies of its last row, whose share of the gradient and the loss is 0. So one
 set of buffers serves every step, and a batch can be widened to a size that multiplies faster.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from bpexp.backprop.stack import Stack
 from bpexp.training.devices import upload
+from bpexp.training.replay import Action, replayed
 from bpexp.training.source import Source
 
 _MAX_STEPS = 16  # in a block: enough to spread the cost of fetching, few enough to record quickly
@@ -24,58 +26,75 @@ def padded(rows: int) -> int:
     return rows if rows <= 4 else max(12, 4 * math.ceil(rows / 4))
 
 
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest, most equal parts of `total` that have at most `most` each."""
+    return math.ceil(total / math.ceil(total / most))
+
+
 class Batches:
     """Buffers for a block of steps. Each has the step as its first axis."""
 
     def __init__(self, source: Source, stack: Stack, count: int, size: int) -> None:
         """For passes over `count` rows, `size` at a time."""
-        like, groups = stack.weights[0], stack.groups
+        like, groups, runs = stack.weights[0], stack.groups, stack.runs
         features, outputs = source.x.shape[1], stack.weights[-1].shape[1]
         self.source, self.device = source, like.device
         self.size, self.rows, self.steps = size, padded(size), math.ceil(count / size)
 
         starts, offsets = np.arange(self.steps)[:, None] * size, np.arange(self.rows)
         lengths = np.minimum(size, count - starts)
-        self._places = starts + np.minimum(offsets, lengths - 1)  # [steps, rows]: where in an order
-        real = (offsets < lengths)[:, None, None, :]
-        self._fractions = np.stack([real / lengths[:, :, None, None], real * 1.0], axis=1)
+        real = offsets < lengths
+        self._places = upload(starts + np.minimum(offsets, lengths - 1), self.device)  # [steps, rows]
+        self._fractions = upload(np.stack([real / lengths, real], 1), self.device).to(like)[:, :, None, None]
 
-        fitting = _BLOCK_VALUES.get(like.device.type, 1) // (
-            self.rows * (groups * features + stack.runs * outputs)
-        )
-        block = math.ceil(self.steps / math.ceil(self.steps / min(max(fitting, 1), _MAX_STEPS)))
+        step_values = self.rows * (groups * features + runs * outputs)
+        fitting = _BLOCK_VALUES.get(self.device.type, 1) // step_values
+        self.block = block = even_share(self.steps, min(max(fitting, 1), _MAX_STEPS))
+        self._index = self._places.new_empty(block, groups, self.rows)
         self._x = like.new_ones(block, groups, self.rows, features + 1)
-        self._weighting = like.new_empty(block, 2, groups, len(stack.losses), self.rows)
+        self._weighting = like.new_empty(block, 2, groups, runs // groups, self.rows)
+        self._weight = self._weighting[:, 1].view(block, runs, self.rows)
         self.x, self.y = self._x.mT, like.new_empty(block, groups, outputs, self.rows)
-        self.share = self._weighting[:, 0].view(block, stack.runs, 1, self.rows)
-        """A row's weight over the length of its batch: [block, runs, 1, rows]"""
-        self._weight = self._weighting[:, 1].view(block, stack.runs, self.rows)
-        self.z = like.new_empty(block, stack.runs, outputs, self.rows)
+        self.share = self._weighting[:, 0].view(block, runs, 1, self.rows)
+        """A row's weight, over the length of its batch."""
+        self.z = like.new_empty(block, runs, outputs, self.rows)
         """Room for each step's zᴸ, so that losses can be computed once a block."""
-        self._unweighted = upload(self._fractions, self.device).to(like.dtype)
+        self._replays: dict[tuple[int, bool], Action] = {}
 
-    def arrange(self, order: np.ndarray, weights: np.ndarray | None = None) -> None:
+    def arrange(self, order: Tensor, weights: Tensor | None = None) -> None:
         """Set the rows of the next passes: `order` and their `weights` are [groups, count]."""
-        self._order = upload(order[:, self._places], self.device).transpose(0, 1)
-        self._all_weighting = self._unweighted
+        self._order = self._by_step(order)
+        self._all_weighting = self._fractions
         if weights is not None:
-            by_step = weights[:, self._places].transpose(1, 0, 2)[:, None, :, None]
-            self._all_weighting = upload(self._fractions * by_step, self.device)
-        self._fetched = False
+            self._all_weighting = self._fractions * self._by_step(weights)[:, None, :, None]
+        self._held = False
 
-    def blocks(self) -> Iterator[int]:
-        """One pass: fetch each block in turn, and yield its number of steps."""
-        block = len(self.x)
-        for start in range(0, self.steps, block):
-            steps = min(block, self.steps - start)
-            if not self._fetched:
-                self._weighting[:steps].copy_(self._all_weighting[start : start + steps])
-                self.source.gather(
-                    self._order[start : start + steps], self._x[:steps, :, :, :-1], self.y[:steps]
-                )
-                self._fetched = block == self.steps  # a single block stays until the order changes
-            yield steps
+    def run(self, work: Callable[[int], None], prepare: Callable[[int], None] | None = None) -> None:
+        """One pass. For each block, call `prepare` and then `work` with its number of steps.
+
+        `work` must be the same in every pass, since it is replayed.
+        """
+        for start in range(0, self.steps, self.block):
+            steps, fetch = min(self.block, self.steps - start), not self._held
+            if fetch:
+                self._index[:steps] = self._order[start : start + steps]
+                self._weighting[:steps] = self._all_weighting[start : start + steps]
+            if prepare:
+                prepare(steps)
+            if (steps, fetch) not in self._replays:
+                self._replays[steps, fetch] = replayed(partial(self._block, work, steps, fetch), self.device)
+            self._replays[steps, fetch]()
+        self._held = self.block == self.steps  # a single block stays until the order changes
 
     def total(self, values: Tensor) -> Tensor:
-        """The weighted sum over a block's rows: [steps, runs, rows] -> [runs], in float64."""
-        return (values * self._weight[: len(values)]).sum(2).sum(0, dtype=torch.float64)
+        """The weighted sum over a block's rows: [steps, runs, rows] -> [runs]."""
+        return (values * self._weight[: len(values)]).sum((0, 2))
+
+    def _block(self, work: Callable[[int], None], steps: int, fetch: bool) -> None:
+        if fetch:
+            self.source.gather(self._index[:steps], self._x[:steps, :, :, :-1], self.y[:steps])
+        work(steps)
+
+    def _by_step(self, values: Tensor) -> Tensor:
+        """[groups, count] -> [steps, groups, rows]"""
+        return values[:, self._places].transpose(0, 1)

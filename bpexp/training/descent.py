@@ -1,7 +1,6 @@
 """Epochs of gradient descent on a stack. Sweeps and `fit` both train through this."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,11 +10,10 @@ from bpexp.backprop.optimizers import OPTIMIZERS, step
 from bpexp.backprop.schedules import SCHEDULES
 from bpexp.backprop.stack import Stack
 from bpexp.config.recipe import Recipe
-from bpexp.streams import Stream, generator
 from bpexp.training.batches import Batches
 from bpexp.training.devices import upload
 from bpexp.training.dropout import Dropout
-from bpexp.training.replay import Taped, by_block
+from bpexp.training.shuffling import Shuffler
 from bpexp.training.source import Source
 
 
@@ -35,8 +33,11 @@ class Descent:
     ) -> None:
         """`recipes` go by run. `seeds`, the training `rows` and their `class_weights` go by group."""
         like, first = stack.weights[0], recipes[0]
-        self.seeds, self.rows, self.class_weights = seeds, rows, class_weights
-        self.batches = Batches(source, stack, rows.shape[1], first.batch_rows(rows.shape[1]))
+        self.rows, count = upload(rows, like.device), rows.shape[1]
+        self.class_weights = None if class_weights is None else upload(class_weights, like.device)
+        self.shuffler = Shuffler(seeds, count, first.epochs, like.device)
+        self.batches = Batches(source, stack, count, first.batch_rows(count))
+        self.batches.arrange(self.rows, self.class_weights)
         self.dropout = None
         if any(recipe.dropout for recipe in recipes):
             self.dropout = Dropout(stack, per_run(recipes, "dropout", like), seeds, self.batches)
@@ -49,12 +50,8 @@ class Descent:
         self.rates = Rates(recipes)
 
         self._total = like.new_zeros(stack.runs, dtype=torch.float64)
-        steps = [partial(self._step, i) for i in range(len(self.batches.x))]
-        self._steps = [Taped(one) if like.device.type == "cpu" else one for one in steps]
-        self._block = by_block(self._train_block, like.device)
-        self._arranged = False
 
-    def epoch(self, epoch: int, order: np.ndarray | None = None) -> Tensor:
+    def epoch(self, epoch: int, order: Tensor | None = None) -> Tensor:
         """Train epoch number `epoch`, from 0, on the rows in `order` or else in the seeds' own order.
 
         Returns each run's mean loss over the rows, each taken just before the step that it was part of.
@@ -63,40 +60,24 @@ class Descent:
             self.optimizer.rate.copy_(upload(rates, self.batches.device)[:, :, None, None])
         if order is not None:
             self.batches.arrange(order)
-        elif self.batches.steps > 1 or not self._arranged:  # the order within a full batch doesn't matter
-            self._shuffle(epoch)
+        elif self.batches.steps > 1:  # the order within a full batch doesn't matter
+            places = self.shuffler.places(epoch)
+            weights = None if self.class_weights is None else self.class_weights.gather(1, places)
+            self.batches.arrange(self.rows.gather(1, places), weights)
         if self.dropout:
             self.dropout.start(epoch)
         self._total.zero_()
-        for steps in self.batches.blocks():
-            if self.dropout:
-                self.dropout.draw(steps)
-            self._block(steps)()
+        self.batches.run(self._train_block, self.dropout.draw if self.dropout else None)
         return self._total / self.rows.shape[1]
 
-    def _shuffle(self, epoch: int) -> None:
-        count = self.rows.shape[1]
-        places = np.arange(count)[None]
-        if self.batches.steps > 1:
-            places = np.stack(
-                [generator(seed, Stream.ORDER, epoch).permutation(count) for seed in self.seeds]
-            )
-        groups = np.arange(len(self.seeds))[:, None]
-        weights = None if self.class_weights is None else self.class_weights[groups, places]
-        self.batches.arrange(self.rows[groups, places], weights)
-        self._arranged = True
-
     def _train_block(self, steps: int) -> None:
-        for train in self._steps[:steps]:
-            train()
-        self._total += self.batches.total(self.loss.value(self.batches.z[:steps], self.batches.y[:steps]))
-
-    def _step(self, i: int) -> None:
-        batches = self.batches
-        if self.dropout:
-            self.dropout.set_masks(i)
-        step(self.layers, batches.x[i], batches.y[i], batches.share[i], self.loss, self.rule, self.optimizer)
-        batches.z[i].copy_(self.layers[-1].z)
+        x, y, z, share = self.batches.x, self.batches.y, self.batches.z, self.batches.share
+        for i in range(steps):
+            if self.dropout:
+                self.dropout.set_masks(i)
+            step(self.layers, x[i], y[i], share[i], self.loss, self.rule, self.optimizer)
+            z[i].copy_(self.layers[-1].z)
+        self._total.add_(self.batches.total(self.loss.value(z[:steps], y[:steps])))
 
 
 class Rates:

@@ -16,7 +16,7 @@ def set_mask(noise: Tensor, rate: Tensor, out: Tensor) -> Tensor:
     """Drop the units whose `noise` [groups, units, rows] is below their run's rate, and scale up the rest."""
     groups = noise.shape[0]
     torch.ge(noise.unsqueeze(1), rate.unflatten(0, (groups, -1)), out=out.unflatten(0, (groups, -1)))
-    return out.div_(1 - rate)
+    return out.div_(rate.neg().add_(1))
 
 
 class Dropout:
@@ -26,7 +26,7 @@ class Dropout:
         self.rate, self.seeds, self.size = rate, seeds, batches.size
         widths = [weights.shape[1] for weights in stack.weights[:-1]]
         self.masks = [rate.new_empty(stack.runs, width, batches.rows) for width in widths]
-        self._noise = [rate.new_ones(len(batches.x), len(seeds), width, batches.rows) for width in widths]
+        self._noise = [rate.new_ones(batches.block, len(seeds), width, batches.rows) for width in widths]
 
     def start(self, epoch: int) -> None:
         self._generators = [

@@ -53,7 +53,7 @@ def fit(
     y = as_targets(y, len(x), stack)
     if not (x.sum() + y.sum()).isfinite() and not (x.isfinite().all() and y.isfinite().all()):
         raise InputError("x or y holds NaN or infinity, which would turn every weight into NaN")
-    orders = None if order is None else _orders(order, settings["epochs"], len(x))
+    orders = None if order is None else _orders(order, settings["epochs"], len(x)).to(x.device)
     count = len(x) if orders is None else orders.shape[1]
 
     shape = {"hidden": tuple(net.sizes[1:-1]), "activation": net.activations, "output": net.output}
@@ -71,7 +71,7 @@ def fit(
         return torch.cat(losses).tolist()
 
 
-def _orders(order: Any, epochs: int, rows: int) -> np.ndarray:
+def _orders(order: Any, epochs: int, rows: int) -> torch.Tensor:
     expected = f"order must be [{epochs}, rows]: for each epoch, row indices from 0 to {rows - 1}"
     try:
         orders = np.asarray(order.cpu() if isinstance(order, torch.Tensor) else order)
@@ -81,4 +81,4 @@ def _orders(order: Any, epochs: int, rows: int) -> np.ndarray:
         raise InputError(f"{expected}; got {orders.dtype} {list(orders.shape)}")
     if orders.min() < 0 or orders.max() >= rows:
         raise InputError(f"{expected}; got indices from {orders.min()} to {orders.max()}")
-    return orders.astype(np.int64, copy=False)
+    return torch.from_numpy(orders.astype(np.int64))

@@ -1,12 +1,13 @@
 """Run the same tensor ops again without the Python around them.
 
 A step on a small network is a few dozen ops of a microsecond or two each, and its loops, calls and views
-would cost as much again. Both wrappers take a function that always does the same ops on the same buffers.
+would cost as much again. Both wrappers take a function that always does the same ops on the same buffers,
+each of which works in place or has a form with `out=`.
 """
 
 import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,45 +17,47 @@ from torch.overrides import TorchFunctionMode
 Action = Callable[[], object]
 
 
+def replayed(action: Action, device: torch.device) -> Action:
+    return {"cpu": Taped, "cuda": Graphed}.get(device.type, partial)(action)
+
+
 class Taped:
-    """Notes the ops of its first call, and from then on runs just those. Views are made only once."""
+    """On a CPU: notes the ops of its second call, and from then on runs just those."""
 
     def __init__(self, action: Action) -> None:
-        self.action, self.ops = action, list[Action]()
+        self.action, self.ops, self.recurs = action, list[Action](), False
 
     def __call__(self) -> None:
-        if not self.ops:
+        if self.ops:
+            for op in self.ops:
+                op()
+        elif self.recurs:
             with _Recorder(self.ops):
                 self.action()
-            return
-        for op in self.ops:
-            op()
+        else:
+            self.recurs = True
+            self.action()
 
 
 class _Recorder(TorchFunctionMode):
+    """Keeps the ops that write. Views and empty buffers are made once, and live on in those ops' arguments."""
+
     def __init__(self, ops: list[Action]) -> None:
         self.ops = ops
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.__name__
-        op = partial(func, *args, **kwargs)
-        result = op()
-        if "out" in kwargs or (name.endswith("_") and not name.endswith("__")):
-            self.ops.append(op)
+        result = func(*args, **kwargs)
+        if "out" in kwargs or name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
+            self.ops.append(partial(func, *args, **kwargs))
         elif isinstance(result, Tensor) and "empty" not in name and not _shares_memory(result, args[0]):
-            self.ops.append(lambda: result.copy_(op()))  # later ops hold on to this very tensor
+            # Later ops hold on to this very tensor, so a.sub(b) is replayed as torch.sub(a, b, out=result).
+            self.ops.append(partial(getattr(torch, name), *args, **kwargs, out=result))
         return result
 
 
 def _shares_memory(result: Tensor, source: object) -> bool:
     return isinstance(source, Tensor) and result.untyped_storage() is source.untyped_storage()
-
-
-def by_block(action: Callable[[int], object], device: torch.device) -> Callable[[int], Action]:
-    """For a number of steps, the action on a block of that many. On CUDA each is a graph."""
-    return cache(
-        lambda steps: Graphed(partial(action, steps)) if device.type == "cuda" else partial(action, steps)
-    )
 
 
 class Graphed:

@@ -51,7 +51,7 @@ class Source:
             x.nan_to_num_()  # 0 is the training mean
         targets = self.y.index_select(0, index.flatten()).view(*index.shape, -1)
         if self.y.ndim == 1:
-            y.copy_(targets.mT == torch.arange(y.shape[-2], device=y.device)[:, None])
+            torch.eq(targets.mT, torch.arange(y.shape[-2], device=y.device)[:, None], out=y)
             return
         if self.target_mean is not None and self.target_std is not None:
             targets.sub_(self.target_mean).div_(self.target_std)

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from bpexp import Network
 from bpexp.data.load import from_arrays, load
 from bpexp.data.options import DataOptions
-from bpexp.streams import Stream, generator
+from bpexp.training.shuffling import Shuffler
 
 METRICS = ["train_loss", "val_loss", "val_accuracy", "test_accuracy"]
 VALUE = r"\[.*?\]|[^,]+"  # of a comma list
@@ -42,8 +42,9 @@ def plain_pytorch(run, data):
 
     optimizer = torch.optim.SGD(model.parameters(), run.lr)
     size = len(split.train) if run.batch_size == "full" else run.batch_size
+    shuffler = Shuffler([run.seed], len(split.train), 1000, torch.device("cpu"))
     for epoch in range(run.epochs):
-        total, order = 0, generator(run.seed, Stream.ORDER, epoch).permutation(split.train)
+        total, order = 0, split.train[shuffler.places(epoch)[0].numpy()]
         for batch in torch.from_numpy(order).split(size):
             optimizer.zero_grad()
             (loss := (losses(batch) * weight[batch]).mean()).backward()
@@ -69,6 +70,20 @@ def test_stacked_runs_follow_plain_pytorch(sweep, grid, device):
         assert_close(weights_of(study, run.id), model.state_dict(), rtol=0, atol=1e-9)
         assert [getattr(run, name) for name in METRICS] == approx(metrics, abs=1e-9)
         assert run.grad_error <= 1e-9
+
+
+@pytest.mark.parametrize("count", [90, 3000, 9000])
+def test_each_epoch_visits_every_row_in_a_new_order_that_a_restart_finds_again(count):
+    def shuffler(seeds, epochs):
+        return Shuffler(seeds, count, epochs, torch.device("cpu"))
+
+    together = shuffler([3, 4], 100)
+    orders = torch.stack([together.places(epoch) for epoch in range(100)])
+    assert orders.sort().values.eq(torch.arange(count)).all()
+    assert len({tuple(order[:20].tolist()) for order in orders.flatten(0, 1)}) == 200
+    assert all(
+        torch.equal(shuffler([4], epoch + 1).places(epoch)[0], orders[epoch, 1]) for epoch in (0, 5, 95)
+    )
 
 
 def test_class_weights_missing_cells_and_balanced_accuracy(sweep, device):
