@@ -70,7 +70,7 @@ def _best_rates(findings: Findings) -> list[tuple[str, float]]:
     finished = [setting for setting in grid.settings if setting.chosen]
     learned = [setting for setting in finished if not setting.at_chance] or finished
     if grid.key == "lr":
-        leaders = {max(arms, key=_validation) for arms in grid.contexts()}
+        leaders = set(grid.leaders())
         return [(describe(each.context), each.rate) for each in learned if each in leaders]
     slower = [
         each.ranked[1]
@@ -82,11 +82,6 @@ def _best_rates(findings: Findings) -> list[tuple[str, float]]:
         *((describe(each.values), findings.progress[each].rate) for each in slower),
         *((describe(each.values), grid.rates[0]) for each in grid.settings if each.lost_seeds),
     ]
-
-
-def _validation(setting: Setting) -> float:
-    scores = [setting.yardstick.sign * run.val for run in setting.chosen.values()]
-    return sum(scores) / len(scores) if scores else -float("inf")
 
 
 def _rounded(rate: float) -> float:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from bpexp.analysis.findings import Findings
-from bpexp.analysis.grid import Grid
 from bpexp.analysis.plots import boundaries, curves, scores
 from bpexp.analysis.plots.style import style
 from bpexp.analysis.wording import describe, label
@@ -20,12 +20,16 @@ if TYPE_CHECKING:
 DPI = 200
 
 
+def _has_results(findings: Findings) -> bool:
+    return any(run.done for run in findings.grid.runs)
+
+
 @dataclass(frozen=True)
 class Plot:
     title: str
     caption: str
     draw: Callable[[Findings], Figure]
-    applies: Callable[[Grid], bool] = lambda grid: any(run.done for run in grid.runs)
+    applies: Callable[[Findings], bool] = _has_results
     needs: str = "a run that finished without diverging"
 
 
@@ -43,7 +47,7 @@ FIGURES = {
         "The validation score at each rate: the median and the middle half of the seeds that finished. "
         "A cross marks a rate at which some seed diverged.",
         curves.rate_sensitivity,
-        applies=lambda grid: len(grid.rates) > 1 and any(run.done for run in grid.runs),
+        applies=lambda findings: len(findings.grid.rates) > 1 and _has_results(findings),
         needs="finished runs at several rates, compared along a key other than lr",
     ),
     "learning_curves": Plot(
@@ -57,12 +61,14 @@ FIGURES = {
         "The norm of each layer's weight gradient, as the median over seeds, with their middle half before "
         "training. A line that falls towards the input is a vanishing gradient.",
         curves.gradient_by_layer,
+        applies=curves.has_gradients,
+        needs="a finished run with diagnostics, which diagnostics_every=0 turns off",
     ),
     "decision_boundaries": Plot(
         "Decision boundaries",
         "The answer of the first seed's network at its chosen rate, under the data's own points.",
         boundaries.draw,
-        applies=lambda grid: bool(boundaries.flat_settings(grid)),
+        applies=lambda findings: bool(boundaries.flat_settings(findings.grid)),
         needs="a finished run on data with exactly two features",
     ),
 }
@@ -73,7 +79,7 @@ def plot(study: "StoredStudy", name: str, key: str | None = None) -> Figure:
     if name not in FIGURES:
         raise unknown("figure", name, FIGURES)
     findings = Findings.of(study, key)
-    if not FIGURES[name].applies(findings.grid):
+    if not FIGURES[name].applies(findings):
         raise InputError(f"the figure {name!r} needs {FIGURES[name].needs}.")
     return draw(findings, name)
 
@@ -89,7 +95,7 @@ def draw(findings: Findings, name: str) -> Figure:
 def render(figure: Figure, suffix: str) -> bytes:
     """The figure as a PDF or PNG file. It holds no date, so the same results give the same bytes."""
     file = io.BytesIO()
-    with style():
+    with style(text.get_text() for text in figure.findobj(Text)):
         figure.savefig(
             file, format=suffix, dpi=DPI, metadata={"CreationDate": None} if suffix == "pdf" else None
         )

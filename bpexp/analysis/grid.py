@@ -86,6 +86,15 @@ class Grid:
     def contexts(self) -> list[list[Setting]]:
         return [list(arms) for _, arms in itertools.groupby(self.settings, lambda setting: setting.context)]
 
+    def leaders(self) -> list[Setting]:
+        """In each context, the best arm on validation among those with a result on the most seeds."""
+
+        def rank(setting: Setting) -> tuple[int, float]:
+            scores = [setting.yardstick.sign * run.val for run in setting.chosen.values()]
+            return len(scores), sum(scores)
+
+        return [leader for arms in self.contexts() if (leader := max(arms, key=rank)).chosen]
+
     def fully_tuned(self, setting: Setting) -> set[int]:
         """The seeds with a result and no gap in their rates. A gap would handicap the arm."""
         needed = len(self.rates) if self.unfinished else 0

@@ -13,6 +13,7 @@ from bpexp.analysis.findings import Findings
 from bpexp.analysis.methods import methods
 from bpexp.analysis.table import cells
 from bpexp.analysis.verdict import verdict
+from bpexp.analysis.wording import first_few
 
 if TYPE_CHECKING:
     from bpexp.study.reader import StoredStudy
@@ -45,7 +46,7 @@ def write_report(study: "StoredStudy", key: str | None = None) -> Comparison:
 def _images(findings: Findings) -> dict[str, bytes]:
     images: dict[str, bytes] = {}
     for name, plot in FIGURES.items():
-        if plot.applies(findings.grid):
+        if plot.applies(findings):
             figure = draw(findings, name)
             images |= {f"{name}.{suffix}": render(figure, suffix) for suffix in SUFFIXES}
     return images
@@ -66,10 +67,16 @@ def _page(findings: Findings, images: dict[str, bytes]) -> str:
     ]
     return environment.get_template("report.html").render(
         grid=findings.grid,
-        data=list(dict.fromkeys(yardstick.card.name for yardstick in findings.grid.yardsticks)),
+        data=first_few(_data_names(findings)),
         sweep=findings.study.latest,
         verdict=verdict(findings),
         table=cells(findings),
         figures=figures,
         methods=methods(findings),
     )
+
+
+def _data_names(findings: Findings) -> list[str]:
+    """A built-in set goes by its name, and a user's by its file's."""
+    rows = findings.study.latest_runs.drop_duplicates("data_id").to_dict("records")
+    return [Path(row["data.path"]).name if row["data"] == "file" else row["data"] for row in rows]

@@ -10,7 +10,7 @@ from bpexp.analysis.differences import Difference, Measure, Outcome
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.grid import Grid
 from bpexp.analysis.statistics import ALPHA, Estimate
-from bpexp.analysis.wording import arm_name, decimals, describe, significant
+from bpexp.analysis.wording import arm_name, decimals, describe, first_few, significant
 
 LINES = 8  # a measure with more comparisons than this is summarised
 
@@ -40,6 +40,9 @@ def verdict(findings: Findings) -> list[Section]:
         by_measure[difference.measure].append(difference)
     sections = [_section(findings, by_measure[measure]) for measure in Measure if measure in by_measure]
     sections = sections or [Section("No comparison", [_why_none(findings.grid)])]
+    if findings.grid.key == "lr" and (leaders := findings.grid.leaders()):
+        best = first_few([describe(leader.values) for leader in leaders], LINES)
+        sections.insert(0, Section("Best rate on validation", [f"{best}."]))
     notes = caveats(findings)
     return [*sections, Section("Read with care", notes)] if notes else sections
 
@@ -49,13 +52,15 @@ def _why_none(grid: Grid) -> str:
         return "Scores on different data sets are listed side by side, and never pooled or paired."
     if grid.key:
         return f"No two values of {grid.key} have finished runs in the same setting."
-    return "Nothing but the seed varies. To compare, sweep a key, as in loss=squared_error,cross_entropy."
+    return "There is one setting only. To compare, sweep a key, as in loss=squared_error,cross_entropy."
 
 
 def _section(findings: Findings, differences: Sequence[Difference]) -> Section:
     first = differences[0]
     one_pair = len({_pair(difference) for difference in differences}) == 1
     subject = _pair(first) if one_pair else f"by {findings.grid.key}"
+    if not one_pair and all(difference.reference.arm == first.reference.arm for difference in differences):
+        subject += f", each against {arm_name(first.reference.arm)}"
     title = f"{_TITLES[first.measure]}, {subject}"
     if len(differences) > LINES:
         return Section(title, _summary(findings, differences))

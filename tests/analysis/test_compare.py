@@ -265,3 +265,12 @@ def test_a_large_grid_fits_the_terminal(dictated):
     assert max(map(len, lines)) <= 100
     assert len(lines) < 80
     assert "36 of 36 settings" in comparison.verdict
+
+
+def test_a_sweep_of_rates_names_the_best_on_validation_that_never_diverged(dictated):
+    def result(lr, seed):
+        scores = {"val_accuracy": {1: 0.8, 2: 0.9, 3: 1.0}[lr], "test_accuracy": 1 - lr / 10}
+        return DIVERGED if (lr, seed) == (3, 0) else scores
+
+    verdict = compare(dictated({"lr": [1, 2, 3], "seed": SEEDS}, result)).verdict
+    assert verdict.startswith("Best rate on validation\nlr=2.")

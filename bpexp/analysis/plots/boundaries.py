@@ -23,8 +23,8 @@ def flat_settings(grid: Grid) -> list[Setting]:
 def draw(findings: Findings) -> Figure:
     settings = flat_settings(findings.grid)
     shown = canvas.spread(settings, canvas.PANELS)
-    one_set = len({setting.yardstick for setting in shown}) == 1
-    classes = shown[0].yardstick.card.classes if one_set else ()
+    cards = {setting.yardstick.card for setting in shown}
+    classes = shown[0].yardstick.card.classes if len({card.classes for card in cards}) == 1 else ()
     legend = [
         Line2D([], [], linestyle="", marker="o", color=colour(index), label=canvas.shortened(label(name)))
         for index, name in enumerate(classes if len(classes) <= canvas.SERIES else ())
@@ -33,7 +33,7 @@ def draw(findings: Findings) -> Figure:
         titles=[describe(setting.values) for setting in shown],
         legend=legend,
         heights=[{1: 3.4, 2: 2.9, 3: 1.95}.get(len(shown), 1.5)],
-        shared=one_set,
+        shared=len(cards) == 1,
         note=canvas.shown_note(len(shown), len(settings)),
     )
     figure, stacks = canvas.panels(layout)
@@ -45,7 +45,8 @@ def draw(findings: Findings) -> Figure:
 def _plane(axes: Axes, findings: Findings, setting: Setting) -> None:
     run, card = next(iter(setting.chosen.values())), setting.yardstick.card
     points = findings.study.points(run.id)
-    assert points is not None  # a study keeps them for every set with two features
+    if points is None or not len(points[0]):  # every row has a missing value
+        return
     x, y = points[0].astype(float), points[1]
     across, up = (_side(column) for column in x.T)
     plane = np.stack(np.meshgrid(across, up), axis=-1)
@@ -74,6 +75,6 @@ def _plane(axes: Axes, findings: Findings, setting: Setting) -> None:
 
 
 def _side(column: np.ndarray) -> np.ndarray:
-    low, high = np.nanmin(column), np.nanmax(column)
+    low, high = column.min(), column.max()
     margin = 0.1 * (high - low) or 1
     return np.linspace(low - margin, high + margin, STEPS)

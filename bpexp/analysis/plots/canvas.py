@@ -26,7 +26,7 @@ SERIES = len(MARKERS)
 COLUMNS = 4
 
 # Inches. The width is that of a page's text.
-_WIDTH, _NARROWEST = 7.0, 3.6
+_WIDTH, _ONE_PANEL = 7.0, 4.6
 _LEFT, _RIGHT, _BOTTOM, _GAP = 0.62, 0.12, 0.44, 0.16
 _LINE, _LETTER = 0.15, 0.068
 
@@ -40,18 +40,21 @@ class Layout:
     heights: Sequence[float] = (1.75,)  # of the axes that are stacked in each panel
     shared: bool = True  # whether the panels have one y scale
     note: str = ""
+    tick_room: float = 0.0  # for tick labels under the axes that are taller than one line
 
 
 def panels(layout: Layout) -> tuple[Figure, list[list[Axes]]]:
     """The figure, and each panel's axes from the top down."""
     rows = math.ceil(len(layout.titles) / COLUMNS)
     columns = math.ceil(len(layout.titles) / rows)
-    width = _WIDTH if columns > 1 else _NARROWEST + 1
+    width = _WIDTH if columns > 1 else _ONE_PANEL
     gap = _GAP if layout.shared else _LEFT
     each = (width - _LEFT - _RIGHT - gap * (columns - 1)) / columns
     titles = [_wrapped(title, each + gap / 2) for title in layout.titles]
     title_height = _LINE * max(len(title.splitlines()) for title in titles) + 0.06
-    row_height = title_height + sum(layout.heights) + _GAP * (len(layout.heights) - 1) + _BOTTOM
+    row_height = (
+        title_height + sum(layout.heights) + _GAP * (len(layout.heights) - 1) + _BOTTOM + layout.tick_room
+    )
     legend_columns, legend_height = _legend_size(layout.legend, width)
     height = legend_height + rows * row_height + (_LINE if layout.note else 0)
 
@@ -61,7 +64,7 @@ def panels(layout: Layout) -> tuple[Figure, list[list[Axes]]]:
         row, column = divmod(index, columns)
         left, top = _LEFT + column * (each + gap), height - legend_height - row * row_height - title_height
         stacks.append(
-            _stack(figure, (left, top, each), layout.heights, stacks[0] if stacks and layout.shared else [])
+            _stack(figure, (left, top, each), layout, stacks[0] if stacks and layout.shared else [])
         )
         stacks[-1][0].set_title(title)
         for axes in stacks[-1] if column and layout.shared else []:
@@ -75,17 +78,17 @@ def panels(layout: Layout) -> tuple[Figure, list[list[Axes]]]:
 
 
 def _stack(
-    figure: Figure, place: tuple[float, float, float], heights: Sequence[float], share_y: Sequence[Axes]
+    figure: Figure, place: tuple[float, float, float], layout: Layout, share_y: Sequence[Axes]
 ) -> list[Axes]:
     left, top, width = place
     full_width, full_height = figure.get_size_inches()
     stack = []
-    for index, height in enumerate(heights):
+    for index, height in enumerate(layout.heights):
         box = (left / full_width, (top - height) / full_height, width / full_width, height / full_height)
         axes = figure.add_axes(box, sharey=share_y[index] if share_y else None)
-        axes.xaxis.set_label_coords(0.5, -0.24 / height)
+        axes.xaxis.set_label_coords(0.5, -(0.24 + layout.tick_room) / height)
         axes.yaxis.set_label_coords(-0.44 / width, 0.5)
-        axes.tick_params(labelbottom=index == len(heights) - 1)
+        axes.tick_params(labelbottom=index == len(layout.heights) - 1)
         stack.append(axes)
         top -= height + _GAP
     return stack

@@ -30,6 +30,7 @@ def rate_sensitivity(findings: Findings) -> Figure:
         if rates[-1] < 30 * rates[0]:  # too narrow a range for powers of ten
             ticks = canvas.spread(rates, 4)
             axes.set_xticks(ticks, [f"{rate:.2g}" for rate in ticks])
+    _cut_off_blow_ups(panels)
     return figure
 
 
@@ -63,6 +64,7 @@ def learning_curves(findings: Findings) -> Figure:
             axes.axhline(level, color=FAINT, linewidth=0.8, linestyle="--")
         axes.set_xlabel("epoch")
         canvas.whole_numbers(axes.xaxis)
+    _cut_off_blow_ups(panels)
     return figure
 
 
@@ -94,6 +96,11 @@ def gradient_by_layer(findings: Findings) -> Figure:
     return figure
 
 
+def has_gradients(findings: Findings) -> bool:
+    ids = [run_id for setting in findings.grid.settings for run_id in _chosen_ids(setting)]
+    return bool(findings.study.curves(ids, "gradient_norm/layer_1"))
+
+
 def _gradient_norms(findings: Findings, setting: Setting) -> np.ndarray:
     """[seeds, layers, 2]: before training, and when last measured."""
     ids, layers = _chosen_ids(setting), []
@@ -103,6 +110,14 @@ def _gradient_norms(findings: Findings, setting: Setting) -> np.ndarray:
             break
         layers.append([values[[0, -1]] for _, values in curves.values()])
     return np.array(layers, dtype=float).swapaxes(0, 1) if layers else np.zeros(0)
+
+
+def _cut_off_blow_ups(panels: Sequence[tuple[Axes, dict[int, Setting]]]) -> None:
+    """An RMSE has no upper bound, and one run on its way to infinity would flatten all the others."""
+    for axes, arms in panels:
+        for yardstick in {setting.yardstick for setting in arms.values()}:
+            if yardstick.card.regression and axes.get_ylim()[1] > 2 * yardstick.baseline:
+                axes.set_ylim(0, 2 * yardstick.baseline)
 
 
 def _chosen_ids(setting: Setting) -> list[str]:

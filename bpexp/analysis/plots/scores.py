@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,6 +21,8 @@ from bpexp.analysis.statistics import mean_and_deviation
 from bpexp.analysis.wording import arm_name, describe, label
 
 _LANE = 0.5  # the share of one step along x over which the series are spread
+_LETTERS = 100  # that fit across the figure as tick labels
+_SLANT: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ def draw(findings: Findings) -> Figure:
             groups[roles.panel(setting)].append(setting)
     titles = canvas.spread(list(groups), canvas.COLUMNS)
     gaps = _against_the_first(findings)
+    ticks, tick_room = _ticks(roles, len(titles))
     names = [arm_name({roles.series: value}) for value in roles.series_values if roles.series]
     layout = canvas.Layout(
         titles,
@@ -77,6 +80,7 @@ def draw(findings: Findings) -> Figure:
         heights=[2.1, 1.15] if gaps else [2.3],
         shared=len(grid.yardsticks) == 1,
         note=canvas.shown_note(sum(len(groups[title]) for title in titles), len(grid.settings)),
+        tick_room=tick_room,
     )
     figure, stacks = canvas.panels(layout)
     for title, stack in zip(titles, stacks, strict=True):
@@ -85,7 +89,8 @@ def draw(findings: Findings) -> Figure:
         if gaps:
             _differences(stack[1], [gaps[each] for each in settings if each in gaps], roles)
         for axes in stack:
-            _x_axis(axes, roles)
+            axes.set_xticks(list(ticks), ticks.values(), **(_SLANT if tick_room else {}))
+            axes.set_xlim(-0.5, len(roles.x_values) - 0.5)
         stack[-1].set_xlabel(roles.x or "")
     return figure
 
@@ -154,13 +159,12 @@ def _differences(axes: Axes, differences: Sequence[Difference], roles: _Roles) -
             axes.plot(places[these], means[these], MARKERS[index], ms=5, color=colour(index), mfc=face)
 
 
-def _x_axis(axes: Axes, roles: _Roles) -> None:
-    inches = axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi
-    names = [label(value) if roles.x else "" for value in roles.x_values]
-    letters = min(16, max(map(len, names)) + 1)
-    fits = max(2, int(inches / (0.062 * letters)))
-    # Numbers can be thinned out, as the reader fills them in. Names are cut short instead.
-    places = canvas.spread(range(len(names)), fits if roles.ordered else 12)
-    room = 16 if roles.ordered else max(5, int(inches / len(places) / 0.062))
-    axes.set_xticks(places, [canvas.shortened(names[place], room) for place in places])
-    axes.set_xlim(-0.5, len(names) - 0.5)
+def _ticks(roles: _Roles, panels: int) -> tuple[dict[int, str], float]:
+    """The labels along x by place, and the inches that they need below if they fit only at a slant."""
+    room = _LETTERS // max(2, panels)
+    names = [canvas.shortened(label(value), 20) if roles.x else "" for value in roles.x_values]
+    longest = max(map(len, names))
+    # Numbers can be thinned out, as the reader fills them in. Names cannot, until there are very many.
+    places = canvas.spread(range(len(names)), max(2, room // (longest + 1 if roles.ordered else 3)))
+    slanted = len(places) * (longest + 1) > room
+    return {place: names[place] for place in places}, 0.045 * longest if slanted else 0.0
