@@ -8,16 +8,14 @@ import pickle
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from distributed import Client, Future, KilledWorker, get_worker
+from distributed import Client, Future, get_worker
 from distributed.versions import get_versions
 
 from bpexp.backprop.plugins import Plugin
@@ -77,6 +75,7 @@ class Cluster:
         self._idle: list[str] = []
         self._busy: dict[Future, tuple[str, int]] = {}
         self._done = SimpleQueue[Future]()
+        self._undelivered: list[int] = []
         self._next_look = 0.0
         try:
             self.has_room()
@@ -106,29 +105,27 @@ class Cluster:
 
     def submit(self, plan: Plan, state: State | None) -> None:
         worker, job = self._idle.pop(), pickle.dumps((plan, state))
-        with self._talking(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # a state is sent once and never shared
-            if worker not in self._sent:
-                self._sent[worker] = self._send_cargo(worker)
-            # Left to itself, Dask would give a worker a stack for each of its threads.
-            future = self._client.submit(
-                operator.call, self._sent[worker], job, workers=[worker], allow_other_workers=True, pure=False
-            )
+        try:
+            future = self._start(worker, job)
+        except Exception as error:
+            self._lose(worker, error)
+            self._undelivered.append(plan.number)
+            return
         self._busy[future] = worker, plan.number
         future.add_done_callback(self._done.put)
 
     def collect(self) -> tuple[int, Outcome]:
+        if self._undelivered:
+            return self._undelivered.pop(), None
         future = self._done.get()
         worker, number = self._busy.pop(future)
-        with self._talking():
-            try:
-                outcome = pickle.loads(future.result())
-            except (CancelledError, KilledWorker):
-                self._sent.pop(worker, None)
-                self._look()
-                return number, None
+        try:
+            answer = future.result()
+        except Exception as error:  # never the training's own, which comes back as a `Crash`
+            self._lose(worker, error)
+            return number, None
         self._idle.append(worker)
-        return number, outcome
+        return number, pickle.loads(answer)
 
     def close(self) -> None:
         for future in (*self._busy, *self._sent.values()):
@@ -136,20 +133,42 @@ class Cluster:
         if self._ours:
             self._client.close()
 
+    def _start(self, worker: str, job: bytes) -> Future:
+        if worker not in self._sent:
+            self._sent[worker] = self._send_cargo(worker)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # a state is sent once and never shared
+            # Left to itself, Dask would give a worker a stack for each of its threads.
+            return self._client.submit(
+                operator.call, self._sent[worker], job, workers=[worker], allow_other_workers=True, pure=False
+            )
+
+    def _lose(self, worker: str, error: Exception) -> None:
+        """Dask raises all kinds of errors for a worker that has gone, depending on the moment."""
+        self._sent.pop(worker, None)
+        self._look()
+        self._note(f"Lost the worker {worker} ({type(error).__name__}). Its stack goes to another.")
+
     def _send_cargo(self, worker: str) -> Future:
         """Under a key of its own: Dask drops second copies of a key whenever no task is using them."""
         return self._client.scatter([self._cargo], workers=[worker], hash=False)[0]
 
     def _look(self) -> None:
         """Take on the workers that have joined, and forget those that have left."""
-        with self._talking():
+        try:
+            if self._client.status != "running":
+                raise ConnectionError
             present = self._client.nthreads()
             if new := [worker for worker in present if worker not in self._has_cuda]:
                 self._inspect(new)
+        except OSError:
+            raise RunError(
+                f"lost the Dask scheduler at {self._address}.\nRepeat the command once it is back."
+            ) from None
         self._has_cuda = {worker: cuda for worker, cuda in self._has_cuda.items() if worker in present}
         self._sent = {worker: cargo for worker, cargo in self._sent.items() if worker in present}
         busy = {worker for worker, _ in self._busy.values()}
-        self._idle = [worker for worker in self._has_cuda if worker not in busy]
+        self._idle = sorted(self._has_cuda.keys() - busy, key=self._sent.__contains__)  # the last goes first
         self._next_look = time.monotonic() + _POLL
         if problem := self._lacks_gpu():
             raise RunError(problem)
@@ -181,16 +200,6 @@ class Cluster:
             return None
         worker = next(worker for worker, cuda in self._has_cuda.items() if not cuda)
         return f"device=cuda needs a GPU on every worker, and {worker} has none.\nUse device=cpu."
-
-    @contextmanager
-    def _talking(self) -> Iterator[None]:
-        lost = RunError(f"lost the Dask scheduler at {self._address}.\nRepeat the command once it is back.")
-        if self._client.status != "running":
-            raise lost
-        try:
-            yield
-        except OSError as error:
-            raise lost from error
 
 
 def _connect(cluster: object) -> Client:

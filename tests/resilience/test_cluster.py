@@ -1,0 +1,284 @@
+"""A real Dask scheduler with two worker processes, all on 127.0.0.1."""
+
+import importlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+import bpexp
+from bpexp.study.writer import StudyWriter
+
+distributed = pytest.importorskip("distributed")
+cluster = importlib.import_module("bpexp.training.cluster")
+
+GRID = "depth=1,2,3 optimizer=adam dropout=0.1 seed=0,1 epochs=8 dtype=float64"
+LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+MODULE = """
+import bpexp
+import steepness
+
+@bpexp.activation("imported")
+class Imported:
+    def forward(self, z):
+        return (steepness.value() * z).tanh()
+
+    def derivative(self, z, a):
+        return steepness.value() * (1 - a * a)
+"""
+
+CELL = """
+@bpexp.activation("typed")
+class Typed:
+    def forward(self, z):
+        return factor * z.tanh()
+
+    def derivative(self, z, a):
+        return factor * (1 - z.tanh() ** 2)
+"""
+
+
+def closed_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Dask:
+    """Started as the manual says, in a folder that has none of the user's files."""
+
+    def __init__(self, home):
+        self.home, self.processes, self.port = home, [], closed_port()
+        self.address = f"tcp://127.0.0.1:{self.port}"
+        self.scheduler = self.start("scheduler", "--port", str(self.port))
+
+    def start(self, *arguments, **environment):
+        command = [sys.executable, "-m", "dask", *arguments, *LOCAL]
+        with (self.home / "log").open("a") as log:
+            options = {"cwd": self.home, "env": os.environ | environment, "stdout": log, "stderr": log}
+            self.processes.append(subprocess.Popen(command, **options))
+        return self.processes[-1]
+
+    def worker(self, **environment):
+        return self.start("worker", self.address, "--nthreads", "2", "--no-nanny", **environment)
+
+    def stop(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+
+@contextmanager
+def running(home):
+    dask = Dask(home)
+    try:
+        with distributed.Client(dask.address, timeout=60, set_as_default=False) as dask.client:
+            yield dask
+    finally:
+        dask.stop()
+
+
+@pytest.fixture(scope="module")
+def _shared(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("dask")) as dask:
+        yield dask
+
+
+@pytest.fixture
+def dask(_shared):
+    def prepare():
+        from bpexp.training import worker
+
+        worker.SECONDS = 0
+
+    for _ in range(2 - len(_shared.client.nthreads())):
+        _shared.worker()
+    _shared.client.wait_for_workers(2, timeout=60)
+    _shared.client.run(prepare)
+    return _shared
+
+
+def on_record(monkeypatch, action):
+    record = StudyWriter.record
+
+    def spy(self, plan, progress):
+        record(self, plan, progress)
+        action(progress)
+
+    monkeypatch.setattr(StudyWriter, "record", spy)
+
+
+def test_the_local_results_with_live_curves_and_the_data_sent_once(
+    dask, folder, other, monkeypatch, wait_until
+):
+    other.sweep(GRID)
+    sent, logged, send = [], [], cluster.Cluster._send_cargo
+    monkeypatch.setattr(cluster.Cluster, "_send_cargo", lambda self, to: sent.append(to) or send(self, to))
+    on_record(monkeypatch, lambda progress: progress.results or logged or logged.append(folder.curves()))
+    study = folder.sweep(f"{GRID} cluster={dask.address}")
+    assert (folder.rows(), folder.curves()) == (other.rows(), other.curves())
+    assert logged[0]
+    assert sorted(sent) == sorted(dask.client.nthreads())
+    assert dask.client.run(
+        lambda dask_worker: dask_worker.state.transfer_incoming_count_total
+    ) == dict.fromkeys(sent, 0)
+    assert study.latest.device == "cpu (Dask cluster)"
+    wait_until(lambda: not any(dask.client.has_what().values()))
+
+
+def test_plugins_travel_from_files_modules_and_cells(
+    dask, folder, other, tmp_path, monkeypatch, example_plugins
+):
+    (tmp_path / "my_module.py").write_text(MODULE)
+    (tmp_path / "steepness.py").write_text("def value():\n    return 0.5\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("my_module")
+    exec(CELL, {"__name__": "__main__", "bpexp": bpexp, "factor": 2})
+    overrides = f"plugins=[{example_plugins}] activation=imported,typed,silu loss=huber epochs=3"
+    other.sweep(overrides)
+    assert set(folder.sweep(overrides, cluster=dask.client).runs["status"]) == {"done"}
+    assert folder.rows() == other.rows()
+    assert dask.client.status == "running"
+
+
+def test_two_sweeps_share_workers_and_a_plugin_name(dask, folder, other, monkeypatch):
+    """The second runs, with other code under the same name, while the first is under way."""
+
+    def run(where, factor, **options):
+        exec(CELL, {"__name__": "__main__", "bpexp": bpexp, "factor": factor})
+        return where.sweep("activation=typed depth=1,2 epochs=6", **options).latest_runs
+
+    expected = [run(other, factor) for factor in (2, 3)]
+    pending, second = [type(folder)(folder.path.with_name("second"))], []
+    on_record(monkeypatch, lambda _: pending and second.append(run(pending.pop(), 3, cluster=dask.client)))
+    assert run(folder, 2, cluster=dask.client).equals(expected[0])
+    assert second[0].equals(expected[1])
+
+
+def test_a_run_that_raises_on_a_worker(dask, folder):
+    @bpexp.rule("picky")
+    class Picky:
+        def send_back(self, W, delta, feedback):
+            if W.abs().max() > 1e4:
+                raise ArithmeticError("too large")
+            return W.mT @ delta
+
+    runs = folder.sweep("rule=picky lr=0.1,1e6 epochs=2", cluster=dask.client).runs
+    assert list(runs["status"]) == ["done", "failed"]
+    assert b"ArithmeticError: too large" in folder.files("errors/*").popitem()[1]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the workers have a GPU")
+def test_cuda_needs_a_gpu_on_every_worker(dask, folder):
+    with pytest.raises(bpexp.InputError, match="needs a GPU on every worker"):
+        folder.sweep("device=cuda", cluster=dask.client)
+    assert not folder.path.exists()
+
+
+def test_plugins_that_cannot_travel(dask, folder, tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "only_here.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    cases = {"No module named 'only_here'": importlib.import_module("only_here"), "lock": threading.Lock()}
+    for message, luggage in cases.items():
+        scope = {"__name__": "__main__", "bpexp": bpexp, "factor": 2}
+        exec(CELL, scope)
+        scope["Typed"].luggage = luggage
+        with pytest.raises(bpexp.InputError, match=message):
+            folder.sweep("activation=typed", cluster=dask.client)
+    assert not folder.path.exists()
+
+
+def test_a_worker_killed_midway(dask, folder, other, monkeypatch):
+    def kill_one(progress):
+        if progress.state.epoch == 3 and victim.poll() is None:
+            victim.kill()
+            victim.wait()
+
+    other.sweep(GRID)
+    victim = dask.processes[-1]
+    on_record(monkeypatch, kill_one)
+    folder.sweep(f"{GRID} cluster={dask.address}")
+    assert len(dask.client.nthreads()) == 1
+    assert (folder.rows(), folder.curves()) == (other.rows(), other.curves())
+
+
+def test_a_worker_that_dies_before_it_has_the_data(dask, folder, other, monkeypatch):
+    send, pids = cluster.Cluster._send_cargo, dask.client.run(os.getpid)
+
+    def kill_first(self, worker):
+        if len(pids) == 2:
+            next(process for process in dask.processes if process.pid == pids[worker]).kill()
+            del pids[worker]
+        return send(self, worker)
+
+    other.sweep(GRID)
+    monkeypatch.setattr(cluster.Cluster, "_send_cargo", kill_first)
+    folder.sweep(GRID, cluster=dask.client)
+    assert len(dask.client.nthreads()) == 1
+    assert folder.rows() == other.rows()
+
+
+def test_waiting_for_a_worker_that_turns_out_to_have_another_version(folder, tmp_path, capsys, wait_until):
+    (tmp_path / "bpexp-0.0.1.dist-info").mkdir()
+    (tmp_path / "bpexp-0.0.1.dist-info" / "METADATA").write_text("Name: bpexp\nVersion: 0.0.1\n")
+    with ThreadPoolExecutor() as threads, running(tmp_path) as dask:
+        sweeping = threads.submit(folder.sweep, f"cluster={dask.address}", quiet=False)
+        wait_until(lambda: "Waiting for a worker" in capsys.readouterr().err)
+        dask.worker(PYTHONPATH=str(tmp_path))
+        with pytest.raises(bpexp.InputError, match=rf"has bpexp 0.0.1 \(here: {bpexp.__version__}\)"):
+            sweeping.result(60)
+    assert not folder.path.exists()
+
+
+def test_an_unreachable_scheduler_matters_only_if_there_is_work(folder, monkeypatch):
+    monkeypatch.setattr(cluster, "TIMEOUT", 0.2)
+    nowhere = f"cluster=tcp://127.0.0.1:{closed_port()}"
+    with pytest.raises(bpexp.InputError, match=r"cannot reach a Dask scheduler at tcp://127.0.0.1"):
+        folder.sweep(f"epochs=1 {nowhere}")
+    assert not folder.path.exists()
+    folder.sweep("epochs=1")
+    assert len(folder.sweep(f"epochs=1 {nowhere}").runs) == 1
+    before = folder.files()
+    with pytest.raises(bpexp.InputError, match="cannot reach"):
+        folder.sweep(f"epochs=2 {nowhere}")
+    assert folder.files() == before
+
+
+@pytest.mark.parametrize(
+    ("overrides", "argument", "message"),
+    [
+        ("cluster=127.0.0.1", None, "such as cluster=tcp://host:8786"),
+        ("", 8786, "address or an open, blocking Dask Client"),
+        ("cluster=tcp://127.0.0.1:1", "tcp://127.0.0.1:1", "given twice"),
+    ],
+)
+def test_bad_clusters(folder, overrides, argument, message):
+    with pytest.raises(bpexp.InputError, match=message):
+        folder.sweep(overrides, cluster=argument)
+    assert not folder.path.exists()
+
+
+def test_without_dask_the_error_names_the_extra(folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(bpexp.InputError, match=r"bpexp\[dask\]"):
+        folder.sweep("cluster=tcp://127.0.0.1:1")
+
+
+def test_a_lost_scheduler_stops_the_sweep_and_a_repeat_goes_on(dask, folder, other, monkeypatch, trained):
+    """Last in this file: it ends the cluster that the others share."""
+    other.sweep(GRID)
+    with monkeypatch.context() as patch, pytest.raises(bpexp.RunError, match="lost the Dask scheduler"):
+        on_record(patch, lambda progress: progress.state.epoch == 3 and dask.scheduler.kill())
+        folder.sweep(f"{GRID} cluster={dask.address}")
+    trained.clear()
+    folder.sweep(GRID)
+    assert trained[0][1] > 0
+    assert (folder.rows(), folder.curves()) == (other.rows(), other.curves())
