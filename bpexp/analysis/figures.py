@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.plots import boundaries, curves, scores
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from bpexp.study.reader import StoredStudy
 
 DPI = 200
+SUFFIXES = ("pdf", "png")
 
 
 def _has_results(findings: Findings) -> bool:
@@ -81,22 +81,30 @@ def plot(study: "StoredStudy", name: str, key: str | None = None) -> Figure:
     findings = Findings.of(study, key)
     if not FIGURES[name].applies(findings):
         raise InputError(f"the figure {name!r} needs {FIGURES[name].needs}.")
-    return draw(findings, name)
-
-
-def draw(findings: Findings, name: str) -> Figure:
-    cards = [yardstick.card for yardstick in findings.grid.yardsticks]
-    texts = [describe(setting.values) for setting in findings.grid.settings]
-    texts += [label(text) for card in cards for text in (*card.features[:2], *card.classes)]
-    with style(texts):
+    with style(_labels(findings)):
         return FIGURES[name].draw(findings)
 
 
-def render(figure: Figure, suffix: str) -> bytes:
-    """The figure as a PDF or PNG file. It holds no date, so the same results give the same bytes."""
+def render(findings: Findings) -> dict[str, bytes]:
+    """The files of every figure that applies, by name. They hold no date: same results, same bytes."""
+    files: dict[str, bytes] = {}
+    with style(_labels(findings)):
+        for name, each in FIGURES.items():
+            if each.applies(findings):
+                figure = each.draw(findings)
+                files |= {f"{name}.{suffix}": _saved(figure, suffix) for suffix in SUFFIXES}
+    return files
+
+
+def _saved(figure: Figure, suffix: str) -> bytes:
     file = io.BytesIO()
-    with style(text.get_text() for text in figure.findobj(Text)):
-        figure.savefig(
-            file, format=suffix, dpi=DPI, metadata={"CreationDate": None} if suffix == "pdf" else None
-        )
+    figure.savefig(file, format=suffix, dpi=DPI, metadata={"CreationDate": None} if suffix == "pdf" else None)
     return file.getvalue()
+
+
+def _labels(findings: Findings) -> list[str]:
+    """The user's texts that a figure may show."""
+    cards = [yardstick.card for yardstick in findings.grid.yardsticks]
+    planes = [(*card.features, *card.classes) for card in cards if len(card.features) == 2]
+    settings = [describe(setting.values) for setting in findings.grid.settings]
+    return settings + [label(text) for texts in planes for text in texts]

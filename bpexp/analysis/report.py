@@ -8,24 +8,23 @@ import jinja2
 
 from bpexp.analysis.compare import Comparison, compare, section_text
 from bpexp.analysis.export import to_csv, to_latex
-from bpexp.analysis.figures import FIGURES, draw, render
+from bpexp.analysis.figures import FIGURES, SUFFIXES, render
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.methods import methods
 from bpexp.analysis.table import cells
 from bpexp.analysis.verdict import verdict
 from bpexp.analysis.wording import first_few
+from bpexp.study.files import replace_file
 
 if TYPE_CHECKING:
     from bpexp.study.reader import StoredStudy
-
-SUFFIXES = ("pdf", "png")
 
 
 def write_report(study: "StoredStudy", key: str | None = None) -> Comparison:
     """Write the page, figures, tables and methods for the latest sweep. Other files there are left alone."""
     comparison = compare(study, key)
     findings = comparison.findings
-    images = _images(findings)
+    images = render(findings)
     texts = {
         "table.csv": to_csv(comparison.table),
         "differences.csv": to_csv(comparison.differences),
@@ -34,22 +33,12 @@ def write_report(study: "StoredStudy", key: str | None = None) -> Comparison:
         "index.html": _page(findings, images),
     }
     folder = Path(study.path) / "report"
-    folder.mkdir(exist_ok=True)
     for name in FIGURES:
         for suffix in SUFFIXES:
             (folder / f"{name}.{suffix}").unlink(missing_ok=True)  # it may not apply to this sweep
     for name, content in (images | {name: text.encode() for name, text in texts.items()}).items():
-        (folder / name).write_bytes(content)
+        replace_file(folder / name, content)
     return comparison
-
-
-def _images(findings: Findings) -> dict[str, bytes]:
-    images: dict[str, bytes] = {}
-    for name, plot in FIGURES.items():
-        if plot.applies(findings):
-            figure = draw(findings, name)
-            images |= {f"{name}.{suffix}": render(figure, suffix) for suffix in SUFFIXES}
-    return images
 
 
 def _page(findings: Findings, images: dict[str, bytes]) -> str:

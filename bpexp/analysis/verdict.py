@@ -113,7 +113,7 @@ def _finding(findings: Findings, difference: Difference, name_loser: bool) -> st
     if outcome not in (Outcome.UNDETECTED, Outcome.SURVIVORS, Outcome.ONE_SEED):
         return outcome.value
     estimate = -difference.estimate if difference.measure is Measure.SPEED else difference.estimate
-    size = _amount(difference, estimate.mean, "+") + _UNITS[difference.measure]
+    size = _amount(difference, estimate.mean, "+z") + _UNITS[difference.measure]
     if outcome is Outcome.ONE_SEED:
         return f"{outcome} ({size})"
     words = outcome.value
@@ -153,4 +153,4 @@ def _amount(difference: Difference, value: float, sign: str = "") -> str:
         return f"{2**value:.{1 if value >= 0 else 2}f}"
     if difference.measure is Measure.RMSE:
         return significant(value, 3, sign)
-    return f"{100 * value:{sign}z.{decimals(difference.arm.yardstick)}f}"
+    return f"{100 * value:{sign}.{decimals(difference.arm.yardstick)}f}"

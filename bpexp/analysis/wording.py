@@ -44,7 +44,7 @@ def decimals(yardstick: Yardstick) -> int:
 
 def significant(value: float, digits: int, sign: str = "") -> str:
     """Rounded to so many digits, but 24,310 rather than 2.431e+04."""
-    return f"{float(f'{value:.{digits}g}'):{sign}z,.10g}"
+    return f"{float(f'{value:.{digits}g}'):{sign},.10g}"
 
 
 def first_few(items: Sequence[str], limit: int = 3) -> str:

@@ -18,7 +18,7 @@ from matplotlib.text import Text
 from scipy import stats
 
 import bpexp
-from bpexp.analysis.figures import FIGURES, plot, render
+from bpexp.analysis.figures import FIGURES, plot
 from bpexp.analysis.plots import style
 
 LOSSES = "loss=squared_error,cross_entropy"
@@ -75,13 +75,13 @@ def test_the_figure_shows_the_tables_means(iris):
     means = [line for line in plot(iris, "scores").axes[0].lines if line.get_linestyle() == "-"]
     table = iris.compare().table
     for line, loss in zip(means, ["squared_error", "cross_entropy"], strict=True):
-        np.testing.assert_allclose(line.get_ydata(), 100 * table.query("loss == @loss")["test_accuracy"])
+        np.testing.assert_allclose(line.get_ydata(), 100 * table["test_accuracy"][table["loss"] == loss])
 
 
 def test_plotting_leaves_matplotlibs_settings_alone(iris):
     with mpl.rc_context({"text.usetex": True, "font.size": 30, "backend": "agg"}):
         before = dict(mpl.rcParams)
-        assert render(plot(iris, "gradient_by_layer", "depth"), "png").startswith(b"\x89PNG")
+        assert "depth=2" in texts(plot(iris, "gradient_by_layer", "depth"))
         assert dict(mpl.rcParams) == before
 
 
@@ -163,7 +163,7 @@ def test_without_a_chinese_font_letters_become_codes_and_nothing_warns(awkward, 
     monkeypatch.setattr(style, "CJK_FONTS", ("No Such Font",))
     figure = plot(awkward, "decision_boundaries")
     assert r"<b>\u732b</b>" in texts(figure)
-    assert render(figure, "pdf").startswith(b"%PDF")
+    figure.savefig(os.devnull, format="png")
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 

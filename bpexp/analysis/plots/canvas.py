@@ -160,7 +160,7 @@ def score_axis(axes: Axes, rows: str, yardstick: Yardstick) -> float:
     """Label the y axis for scores on these rows, and return the factor that they are drawn at."""
     regression = yardstick.card.regression
     axes.set_ylabel(f"{rows} {metric_name(yardstick)}{'' if regression else ' (%)'}")
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     return 1 if regression else 100
 
 

@@ -140,7 +140,7 @@ def _dots(
 
 def _differences(axes: Axes, differences: Sequence[Difference], roles: _Roles) -> None:
     axes.axhline(0, color=FAINT, linewidth=0.8)
-    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     if not differences:
         return
     scale, unit = (1, "") if differences[0].measure is Measure.RMSE else (100, " (points)")

@@ -50,7 +50,7 @@ _STYLE: dict[Any, Any] = {
 
 def style(texts: Iterable[str]) -> AbstractContextManager[None]:
     """The settings for drawing and saving these texts, which hold inside the `with` block alone."""
-    if all(_has_glyph(FONT, letter) for letter in set("".join(texts)) - {"\n"}):
+    if all(_has_glyph(FONT, letter) for letter in set("".join(texts))):
         return mpl.rc_context(_STYLE | {"font.family": [FONT]})
     # Cutting a Chinese font down to a Type 42 subset takes seconds, so these PDFs get outlines instead.
     return mpl.rc_context(_STYLE | {"font.family": [FONT, *_cjk_font()], "pdf.fonttype": 3})
