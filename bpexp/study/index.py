@@ -39,7 +39,8 @@ class Index:
                     raise
 
     def store(self, plan: Plan, sweep: int, results: list[Result] | None = None) -> None:
-        stored = plan.to_json() | {"sweep": sweep, "results": results and [vars(each) for each in results]}
+        outcome = None if results is None else [vars(result) for result in results]
+        stored = plan.to_json() | {"sweep": sweep, "results": outcome}
         write_json(self.folder.plan(plan.number), sealed(stored), durable=results is not None)
         self._enter(plan, sweep, results)
 

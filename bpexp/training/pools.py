@@ -165,15 +165,30 @@ def _try_autograd() -> None:
 
 @contextmanager
 def _starting() -> Iterator[None]:
-    """A child started here is deaf to Ctrl-C, which reaches the whole group but is the parent's business."""
-    with warnings.catch_warnings(), ExitStack() as stack:
+    with warnings.catch_warnings(), _signals_put_off(), ExitStack() as stack:
         # From 3.12 on, Python warns of forking beside any native thread. OpenBLAS and pyarrow leave idle
         # ones, but OpenBLAS prepares for a fork, and no worker calls pyarrow.
         warnings.filterwarnings("ignore", r"This process .* is multi-threaded", DeprecationWarning)
-        if sys.platform != "win32":
+        if sys.platform != "win32":  # Ctrl-C reaches the whole group, also a child that is still importing
             before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
         yield
+
+
+@contextmanager
+def _signals_put_off() -> Iterator[None]:
+    """Python swallows what is raised in the hooks around a fork, so a stop that came then would be lost."""
+    arrived, handlers = list[int](), {}
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if threading.current_thread() is threading.main_thread() and callable(signal.getsignal(number)):
+            handlers[number] = signal.signal(number, lambda which, _: arrived.append(which))
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if arrived:
+            signal.raise_signal(arrived[0])
 
 
 def _forked(

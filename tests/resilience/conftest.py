@@ -13,12 +13,13 @@ import bpexp
 from bpexp.training import sweep, worker
 
 _CHILD = """
-import os, sys
+import os, signal, sys
 os.setsid()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 os.dup2(os.open({log!r}, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
 os.dup2(2, 1)
 from bpexp.cli.main import main
-from bpexp.training import pools, sweep, worker
+from bpexp.training import sweep, worker
 worker.SECONDS, sweep._WORTH_FORKING, sweep._WORTH_SPAWNING = 0.01, 0, 0
 {setup}
 sys.exit(main({argv!r}))

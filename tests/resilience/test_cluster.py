@@ -69,6 +69,19 @@ class Dask:
     def worker(self, **environment):
         return self.start("worker", self.address, "--nthreads", "2", "--no-nanny", **environment)
 
+    def staff(self, count):
+        """Have this many workers, which hand a stack back after every epoch."""
+
+        def prepare():
+            from bpexp.training import worker
+
+            worker.SECONDS = 0
+
+        for _ in range(count - len(self.client.nthreads())):
+            self.worker()
+        self.client.wait_for_workers(count, timeout=60)
+        self.client.run(prepare)
+
     def stop(self):
         for process in self.processes:
             process.kill()
@@ -93,15 +106,7 @@ def _shared(tmp_path_factory):
 
 @pytest.fixture
 def dask(_shared):
-    def prepare():
-        from bpexp.training import worker
-
-        worker.SECONDS = 0
-
-    for _ in range(2 - len(_shared.client.nthreads())):
-        _shared.worker()
-    _shared.client.wait_for_workers(2, timeout=60)
-    _shared.client.run(prepare)
+    _shared.staff(2)
     return _shared
 
 
@@ -203,7 +208,7 @@ def test_a_worker_killed_midway(dask, folder, other, monkeypatch):
             victim.wait()
 
     other.sweep(GRID)
-    victim = dask.processes[-1]
+    victim = next(process for process in dask.processes[1:] if process.poll() is None)
     on_record(monkeypatch, kill_one)
     folder.sweep(f"{GRID} cluster={dask.address}")
     assert len(dask.client.nthreads()) == 1
@@ -272,12 +277,13 @@ def test_without_dask_the_error_names_the_extra(folder, monkeypatch):
         folder.sweep("cluster=tcp://127.0.0.1:1")
 
 
-def test_a_lost_scheduler_stops_the_sweep_and_a_repeat_goes_on(dask, folder, other, monkeypatch, trained):
-    """Last in this file: it ends the cluster that the others share."""
+def test_a_lost_scheduler_stops_the_sweep_and_a_repeat_goes_on(folder, other, tmp_path, monkeypatch, trained):
     other.sweep(GRID)
-    with monkeypatch.context() as patch, pytest.raises(bpexp.RunError, match="lost the Dask scheduler"):
+    with running(tmp_path) as dask, monkeypatch.context() as patch:
+        dask.staff(1)
         on_record(patch, lambda progress: progress.state.epoch == 3 and dask.scheduler.kill())
-        folder.sweep(f"{GRID} cluster={dask.address}")
+        with pytest.raises(bpexp.RunError, match="lost the Dask scheduler"):
+            folder.sweep(f"{GRID} cluster={dask.address}")
     trained.clear()
     folder.sweep(GRID)
     assert trained[0][1] > 0

@@ -127,19 +127,18 @@ def test_kills_at_random_moments(folder, other, command):
     )
     start = time.monotonic()
     other.sweep(f"{overrides} workers=1")
-    seconds, choose, statuses = time.monotonic() - start, random.Random(0), []
+    seconds, choose = time.monotonic() - start, random.Random(0)
+    linger = "import time, bpexp.cli.sweep; bpexp.cli.sweep.summary = lambda _: time.sleep(600)"
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT) * 2:
         sweeps = len(list(folder.path.glob("sweeps/*.json")))
-        running = command(folder, overrides)
+        running = command(folder, overrides, linger)  # so that there is always something to kill
         folder.wait_for(f"sweeps/{sweeps + 1:06}.json")
         time.sleep(choose.uniform(0, seconds / 6))
-        if running.process.is_alive():  # a terminal sends Ctrl-C to the whole group
-            (os.killpg if number == signal.SIGINT else os.kill)(running.pid, number)
+        (os.killpg if number == signal.SIGINT else os.kill)(running.pid, number)  # Ctrl-C goes to the group
         status, output = running.finish()
-        statuses.append(status)
+        assert status == (-number if number == signal.SIGKILL else 128 + number)
         assert "Traceback" not in output
         assert status < 128 or "Repeat the command" in output
-    assert statuses[:3] == [-signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGINT]
     assert command(folder, overrides).finish()[0] == 0
     assert (folder.rows(), folder.curves()) == (other.rows(), other.curves())
     assert {path.suffix for path in folder.files("stacks/*")} == {".json", ".safetensors"}

@@ -85,6 +85,14 @@ def test_no_worker_outlives_the_command_idle_or_busy(folder, command, number):
     assert "Traceback" not in output
 
 
+@forks
+def test_a_stop_that_comes_during_a_fork_is_not_lost(folder, command):
+    setup = "os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGTERM))"
+    status, output = command(folder, f"{GRID} workers=2", setup).finish()
+    assert status == 143
+    assert "Traceback" not in output
+
+
 def test_a_killed_worker_costs_nothing(folder, other, tmp_path, monkeypatch, forked, every_epoch):
     def once_an_epoch(plan, state):
         flag = tmp_path / f"{plan.number}-{state and state.epoch}"
