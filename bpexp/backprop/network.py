@@ -13,6 +13,7 @@ from bpexp.backprop.arguments import as_inputs, as_targets, as_tensor
 from bpexp.backprop.initial import feedback_matrices, initial_weights
 from bpexp.backprop.outputs import OUTPUTS
 from bpexp.backprop.passes import forward
+from bpexp.backprop.products import laid_out
 from bpexp.backprop.rules import RULES
 from bpexp.backprop.stack import Stack, trace, with_ones
 from bpexp.errors import InputError
@@ -135,7 +136,7 @@ class Network:
             raise InputError(
                 f"each layer needs weights [out, in] and biases [out] that fit the last; got {shapes}"
             )
-        self._packed = [torch.cat([w, b[:, None]], dim=1)[None] for w, b in pairs]
+        self._packed = [laid_out(torch.cat([w, b[:, None]], dim=1)[None]) for w, b in pairs]
         self.weights = [w[0, :, :-1] for w in self._packed]
         self.biases = [w[0, :, -1] for w in self._packed]
         self._views = (*self.weights, *self.biases)

@@ -20,31 +20,39 @@ class Optimizer(Part):
     """What it remembers for every weight."""
 
     def __init__(self, weights: list[Tensor], numbers: Mapping[str, Tensor]) -> None:
-        """`numbers` has each setting in `uses`, and "weight_decay" if any run has some."""
+        """`numbers` has each setting in `uses`, and "weight_decay" and "lr_scales" if any run has them."""
         self.weights, self.numbers = weights, numbers
-        self.rate = weights[0].new_zeros(len(weights), len(weights[0]), 1, 1)  # η by layer and run
+        self.lr = weights[0].new_zeros(len(weights[0]), 1, 1)
+        self.rate = weights[0].new_zeros(len(weights), *self.lr.shape)  # η by layer
         self.state = {
             f"{name}.{i}": torch.zeros_like(w) for name in self.memories for i, w in enumerate(weights)
         }
         self.decay = [_spare_bias(numbers["weight_decay"], w) for w in weights if "weight_decay" in numbers]
 
-    def update(self, layers: list[Layer], share: Tensor) -> None:
+    def set_lr(self, lr: Tensor) -> None:
+        self.lr.copy_(lr)
+        self.rate.copy_(self.lr * self.numbers.get("lr_scales", 1))
+
+    def weigh(self, share: Tensor) -> Tensor:
+        """The factor on each row's δ, from its `share` of the batch."""
+        return share
+
+    def update(self, layers: list[Layer]) -> None:
         raise NotImplementedError
 
     @cached_property
     def _gradients(self) -> list[Tensor]:
         return [torch.empty_like(w) for w in self.weights]
 
-    def _gradient(self, i: int, layer: Layer, share: Tensor) -> Tensor:
+    def _gradient(self, i: int, layer: Layer) -> Tensor:
         """g = ∂C/∂W + λW"""
-        g = gradient(layer, share, out=self._gradients[i])
+        g = gradient(layer, out=self._gradients[i])
         return g.addcmul_(layer.weights, self.decay[i]) if self.decay else g
 
     def _shrink(self, i: int, layer: Layer) -> None:
         """W ← W − ηλW"""
         if self.decay:
-            amount = torch.mul(self.rate[i], self.decay[i], out=torch.empty_like(self.decay[i]))
-            layer.weights.addcmul_(layer.weights, amount, value=-1)
+            layer.weights.addcmul_(layer.weights, self.rate[i] * self.decay[i], value=-1)
 
 
 def _spare_bias(decay: Tensor, weights: Tensor) -> Tensor:
@@ -61,10 +69,13 @@ def step(
     rule: Backprop,
     optimizer: Optimizer,
 ) -> None:
-    """Train on one batch."""
+    """Train on one batch. `share` [runs, 1, rows] is each row's part in its mean."""
     forward(layers, x)
-    backward(layers, y, loss, rule)
-    optimizer.update(layers, share)
+    share = optimizer.weigh(share)
+    backward(layers, y, loss, rule, share if rule.linear else None)
+    for layer in () if rule.linear else layers:
+        layer.delta.mul_(share)
+    optimizer.update(layers)
 
 
 OPTIMIZERS: Registry[type[Optimizer]] = Registry("optimizer")
@@ -72,18 +83,17 @@ OPTIMIZERS: Registry[type[Optimizer]] = Registry("optimizer")
 
 @OPTIMIZERS.add("sgd")
 class SGD(Optimizer):
-    """W ← W − η g. BP4 adds straight into the weights, so the gradient is never stored."""
+    """W ← W − η g. With η in δ, BP4 subtracts straight from the weights, and g is never stored."""
 
-    def __init__(self, weights: list[Tensor], numbers: Mapping[str, Tensor]) -> None:
-        super().__init__(weights, numbers)
-        self._zero = self.rate.new_zeros(())
+    def weigh(self, share: Tensor) -> Tensor:
+        return share * self.lr
 
-    def update(self, layers: list[Layer], share: Tensor) -> None:
-        steps = share.new_empty(len(layers), *share.shape)
-        torch.addcmul(self._zero, self.rate, share, value=-1, out=steps)  # −η share, for every layer
+    def update(self, layers: list[Layer]) -> None:
         for i, layer in enumerate(layers):
+            if "lr_scales" in self.numbers:
+                layer.delta.mul_(self.numbers["lr_scales"][i])
             self._shrink(i, layer)
-            gradient(layer, steps[i], out=layer.weights, add=True)
+            gradient(layer, out=layer.weights, subtract=True)
 
 
 @OPTIMIZERS.add("momentum")
@@ -93,9 +103,9 @@ class Momentum(Optimizer):
     uses: ClassVar = {"momentum": 0.9}
     memories = ("velocity",)
 
-    def update(self, layers: list[Layer], share: Tensor) -> None:
+    def update(self, layers: list[Layer]) -> None:
         for i, layer in enumerate(layers):
-            g, v = self._gradient(i, layer, share), self.state[f"velocity.{i}"]
+            g, v = self._gradient(i, layer), self.state[f"velocity.{i}"]
             torch.addcmul(g, v, self.numbers["momentum"], out=v)
             layer.weights.addcmul_(self._direction(g, v), self.rate[i], value=-1)
 
@@ -122,9 +132,9 @@ class RMSprop(Optimizer):
         super().__init__(weights, numbers)
         self.fresh2 = 1 - numbers["beta2"]
 
-    def update(self, layers: list[Layer], share: Tensor) -> None:
+    def update(self, layers: list[Layer]) -> None:
         for i, layer in enumerate(layers):
-            g = self._gradient(i, layer, share)
+            g = self._gradient(i, layer)
             root = self._root_mean_square(i, g, out=torch.empty_like(g)).add_(self.numbers["eps"])
             layer.weights.addcmul_(g.div_(root), self.rate[i], value=-1)
 
@@ -145,14 +155,14 @@ class Adam(RMSprop):
         self.fresh1 = 1 - numbers["beta1"]
         self.state |= {"c1": torch.zeros_like(self.fresh1), "c2": torch.zeros_like(self.fresh2)}
 
-    def update(self, layers: list[Layer], share: Tensor) -> None:
+    def update(self, layers: list[Layer]) -> None:
         c1 = self.state["c1"].mul_(self.numbers["beta1"]).add_(self.fresh1)
         c2 = self.state["c2"].mul_(self.numbers["beta2"]).add_(self.fresh2)
         # The corrections go into η and ε, which are small, instead of into m and v.
         root_c2 = c2.sqrt()
         rate, eps = (self.rate * root_c2).div_(c1), self.numbers["eps"] * root_c2
         for i, layer in enumerate(layers):
-            g = self._gradient(i, layer, share)
+            g = self._gradient(i, layer)
             m = self.state[f"mean.{i}"].lerp_(g, self.fresh1)
             root = self._root_mean_square(i, g, out=g).add_(eps)
             layer.weights.addcmul_(torch.div(m, root, out=g), rate[i], value=-1)
@@ -162,6 +172,6 @@ class Adam(RMSprop):
 class AdamW(Adam):
     """Adam with the decay kept out of m and v:  W ← W − ηλW, then Adam's step on ∂C/∂W alone."""
 
-    def _gradient(self, i: int, layer: Layer, share: Tensor) -> Tensor:
+    def _gradient(self, i: int, layer: Layer) -> Tensor:
         self._shrink(i, layer)
-        return gradient(layer, share, out=self._gradients[i])
+        return gradient(layer, out=self._gradients[i])

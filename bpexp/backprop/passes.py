@@ -20,6 +20,7 @@ class Backprop:
     approximate = False  # True if it doesn't claim to give the gradient
     direct = False  # True if it takes the output layer's δ instead of the next layer's
     needs_feedback = False
+    linear = True  # in δ
 
     def send_back(self, W: Tensor, delta: Tensor, feedback: Tensor | None, out: Tensor) -> Tensor:
         return matmul(W.mT, delta, out)  # BP2, first factor: Wᵀ δ
@@ -34,10 +35,17 @@ def forward(layers: list[Layer], x: Tensor) -> None:
             torch.mul(layer.a, layer.mask, out=layer.a_out)
 
 
-def backward(layers: list[Layer], y: Tensor, loss: Losses, rule: Backprop) -> None:
-    """Fill in every layer's δ, row by row. No weight changes before the last δ is known."""
+def backward(
+    layers: list[Layer], y: Tensor, loss: Losses, rule: Backprop, share: Tensor | None = None
+) -> None:
+    """Fill in every layer's δ, row by row. No weight changes before the last δ is known.
+
+    BP2 is linear in δ, so a row's `share` of the step, such as η / rows, reaches every layer from the top.
+    """
     top = layers[-1]
     loss.delta(top.z, top.a, y, out=top.delta)  # BP1: δᴸ = ∂C/∂zᴸ
+    if share is not None:
+        top.delta.mul_(share)
     for above, layer in pairwise(reversed(layers)):
         source = top if rule.direct else above
         sigma_prime = layer.activation.derivative(layer.z, layer.a, out=layer.scratch)
@@ -47,10 +55,6 @@ def backward(layers: list[Layer], y: Tensor, loss: Losses, rule: Backprop) -> No
             layer.delta.mul_(layer.mask)
 
 
-def gradient(layer: Layer, share: Tensor, out: Tensor, *, add: bool = False) -> Tensor:
-    """Sum the rows' gradients into `out`, each times its `share` [runs, 1, rows].
-
-    Shares of 1/rows give the batch's gradient. Shares of −η/rows, added to the weights, are a descent step.
-    """
-    delta = torch.mul(layer.delta, share, out=layer.scratch)
-    return matmul(delta, layer.a_in.mT, out, add=add)  # BP4: ∂C/∂W = δ aᵀ; from the ones, BP3: ∂C/∂b = δ
+def gradient(layer: Layer, out: Tensor, *, subtract: bool = False) -> Tensor:
+    """BP4: ∂C/∂W = δ aᵀ, summed over the rows. From the row of ones, the last column is BP3: ∂C/∂b = δ."""
+    return matmul(layer.delta, layer.a_in.mT, out, subtract=subtract)

@@ -110,6 +110,7 @@ def _as_rule(part: Any) -> type[Backprop]:
         approximate = getattr(part, "approximate", False)
         direct = getattr(part, "direct", False)
         needs_feedback = True
+        linear = False  # for all we know
 
         def send_back(self, W: Tensor, delta: Tensor, feedback: Tensor | None, out: Tensor) -> Tensor:
             return _call(part.send_back, W, delta, feedback, out=out)

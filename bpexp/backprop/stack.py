@@ -102,6 +102,5 @@ def trace(stack: Stack, x: Tensor, y: Tensor, masks: Sequence[Tensor] = ()) -> T
     layers, y = stack.layers(rows, masks), y.mT.contiguous()
     forward(layers, with_ones(x))
     backward(layers, y, loss, stack.learning_rule())
-    share = x.new_full((), 1 / rows)
-    gradients = [gradient(layer, share, out=torch.empty_like(layer.weights)) for layer in layers]
+    gradients = [gradient(layer, out=torch.empty_like(layer.weights)).div_(rows) for layer in layers]
     return Trace(layers, loss.value(layers[-1].z, y).mean(1), gradients)

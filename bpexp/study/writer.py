@@ -31,7 +31,7 @@ class StudyWriter:
         self._lock = FileLock(path / ".bpexp-lock", timeout=1)  # time for a killed command's workers to go
         self._histories: dict[int, History] = {}
         self._checkpoints = defaultdict[int, _Pace](_Pace)
-        self._table = _Pace(least=1.0)
+        self._table = _Pace(least=3.0)
         self._stale: list[Plan] = []
         self._begun = False
 

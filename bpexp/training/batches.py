@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from bpexp.backprop.stack import Stack
+from bpexp.training.crowding import Courtesy
 from bpexp.training.devices import upload
 from bpexp.training.replay import Action, replayed
 from bpexp.training.source import Source
@@ -60,6 +60,7 @@ class Batches:
         self.z = like.new_empty(block, runs, outputs, self.rows)
         """Room for each step's zᴸ, so that losses can be computed once a block."""
         self._replays: dict[tuple[int, bool], Action] = {}
+        self._courtesy = Courtesy()
 
     def arrange(self, order: Tensor, weights: Tensor | None = None) -> None:
         """Set the rows of the next passes: `order` and their `weights` are [groups, count]."""
@@ -84,6 +85,7 @@ class Batches:
             if (steps, fetch) not in self._replays:
                 self._replays[steps, fetch] = replayed(partial(self._block, work, steps, fetch), self.device)
             self._replays[steps, fetch]()
+            self._courtesy.check()
         self._held = self.block == self.steps  # a single block stays until the order changes
 
     def total(self, values: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bpexp.backprop.optimizers import OPTIMIZERS, step
+from bpexp.backprop.optimizers import OPTIMIZERS, Optimizer, step
 from bpexp.backprop.schedules import SCHEDULES
 from bpexp.backprop.stack import Stack
 from bpexp.config.recipe import Recipe
@@ -44,9 +44,7 @@ class Descent:
         self.layers = stack.layers(self.batches.rows, self.dropout.masks if self.dropout else ())
         self.loss, self.rule = stack.loss(), stack.learning_rule()
 
-        kind = OPTIMIZERS[first.optimizer]
-        keys = [*kind.uses, *(["weight_decay"] if any(recipe.weight_decay for recipe in recipes) else [])]
-        self.optimizer = kind(stack.weights, {key: per_run(recipes, key, like) for key in keys})
+        self.optimizer = _optimizer(stack, recipes)
         self.rates = Rates(recipes)
 
         self._total = like.new_zeros(stack.runs, dtype=torch.float64)
@@ -57,7 +55,7 @@ class Descent:
         Returns each run's mean loss over the rows, each taken just before the step that it was part of.
         """
         if (rates := self.rates.changed(epoch)) is not None:
-            self.optimizer.rate.copy_(upload(rates, self.batches.device)[:, :, None, None])
+            self.optimizer.set_lr(upload(rates, self.batches.device).view(-1, 1, 1))
         if order is not None:
             self.batches.arrange(order)
         elif self.batches.steps > 1:  # the order within a full batch doesn't matter
@@ -75,18 +73,27 @@ class Descent:
         for i in range(steps):
             if self.dropout:
                 self.dropout.set_masks(i)
+            self.layers[-1].z = z[i]
             step(self.layers, x[i], y[i], share[i], self.loss, self.rule, self.optimizer)
-            z[i].copy_(self.layers[-1].z)
         self._total.add_(self.batches.total(self.loss.value(z[:steps], y[:steps])))
 
 
+def _optimizer(stack: Stack, recipes: Sequence[Recipe]) -> Optimizer:
+    like, kind = stack.weights[0], OPTIMIZERS[recipes[0].optimizer]
+    numbers = {key: per_run(recipes, key, like) for key in kind.uses}
+    if any(recipe.weight_decay for recipe in recipes):
+        numbers["weight_decay"] = per_run(recipes, "weight_decay", like)
+    if any(recipe.lr_scales for recipe in recipes):
+        scales = like.new_tensor([recipe.lr_scales or [1] * len(stack.weights) for recipe in recipes])
+        numbers["lr_scales"] = scales.T[:, :, None, None]
+    return kind(stack.weights, numbers)
+
+
 class Rates:
-    """Each run's learning rate by epoch and layer."""
+    """Each run's learning rate by epoch."""
 
     def __init__(self, recipes: Sequence[Recipe]) -> None:
-        layers = len(recipes[0].hidden) + 1
         self._lr = np.array([recipe.lr for recipe in recipes])
-        self._scales = np.array([recipe.lr_scales or (1.0,) * layers for recipe in recipes]).T
         plans = [(recipe.schedule, recipe.epochs, recipe.lr_decay, recipe.lr_step) for recipe in recipes]
         numbers = {plan: number for number, plan in enumerate(dict.fromkeys(plans))}
         self._schedule_of_run = np.array([numbers[plan] for plan in plans])
@@ -96,12 +103,11 @@ class Rates:
         ]
         self._factors: list[float] = []
         self.current = self._lr
-        """[runs], before the factors by layer"""
 
     def changed(self, epoch: int) -> np.ndarray | None:
-        """[layers, runs] for this epoch, or None if they are as last time."""
+        """The rates for this epoch, or None if they are as last time."""
         factors = [schedule.factor(epoch) for schedule in self._schedules]
         if factors == self._factors:
             return None
         self._factors, self.current = factors, self._lr * np.array(factors)[self._schedule_of_run]
-        return self._scales * self.current
+        return self.current

@@ -33,6 +33,19 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
+class Pacer:
+    """Lets the host get only one epoch ahead of a GPU, so that its clock tells the GPU's progress."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._queues, self._marks = device.type == "cuda", list[torch.cuda.Event]()
+
+    def end_epoch(self) -> None:
+        if self._queues:
+            self._marks.append(torch.cuda.current_stream().record_event())
+        if len(self._marks) > 1:
+            self._marks.pop(0).synchronize()
+
+
 @contextmanager
 def training_mode(threads: int) -> Iterator[None]:
     """No autograd, no TF32 and no denormals, on this many threads. The caller's settings come back.

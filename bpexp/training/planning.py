@@ -13,7 +13,7 @@ from bpexp.data.card import Card
 from bpexp.training.cost import OVERHEAD_A_LAYER, run_values, step_seconds, threads_pay
 
 _MAX_VALUES = {"cpu": 60_000_000, "cuda": 1_500_000_000}
-_FEW = 4  # below this many stacks, cores would idle
+_FEW = 4  # below this many stacks, threads use the cores better than processes do
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def divide(layouts: list[Layout], device: str) -> list[Layout]:
             waiting += layout.halves()
         else:
             stacks.append(layout)
-    while device == "cpu" and len(stacks) < _FEW and (worth := [s for s in stacks if _worth_halving(s)]):
+    while device == "cpu" and (worth := [stack for stack in stacks if _worth_halving(stack, len(stacks))]):
         longest = max(worth, key=lambda layout: layout.seconds)
         stacks = [stack for stack in stacks if stack is not longest] + longest.halves()
     return sorted(stacks, key=lambda layout: -layout.seconds)
@@ -114,5 +114,7 @@ def _too_large(layout: Layout, device: str) -> bool:
     return device == "cpu" and layout.work > 40 * layout.overhead and layout.seconds > 1
 
 
-def _worth_halving(layout: Layout) -> bool:
-    return layout.runs > 1 and layout.work > 4 * layout.overhead and layout.seconds > 0.3
+def _worth_halving(layout: Layout, stacks: int) -> bool:
+    """Halves keep more cores busy but repeat the overhead. Any machine has two; a long job may find eight."""
+    wanted = 8 if layout.seconds > 4 else 2 if layout.seconds > 0.3 else 1
+    return stacks < wanted and layout.runs > 1 and layout.work > 4 * layout.overhead

@@ -40,7 +40,7 @@ class Taped:
 
 
 class _Recorder(TorchFunctionMode):
-    """Keeps the ops that write. Views and empty buffers are made once, and live on in those ops' arguments."""
+    """Keeps the ops that write. Views and empty buffers are made once, and live on as their arguments."""
 
     def __init__(self, ops: list[Action]) -> None:
         self.ops = ops

@@ -24,7 +24,8 @@ class Scorer:
         like, self.count = stack.weights[0], rows.shape[1]
         widest = max(stack.groups * source.x.shape[1], *(stack.runs * w.shape[1] for w in stack.weights))
         fitting = max(_LAYER_VALUES.get(like.device.type, 1) // widest, 64)
-        self.batches = Batches(source, stack, self.count, even_share(self.count, fitting))
+        size = even_share(self.count, fitting)
+        self.batches = Batches(source, stack, self.count, size + -size % 8)
         self.batches.arrange(
             upload(rows, like.device), None if weights is None else upload(weights, like.device)
         )

@@ -1,6 +1,7 @@
 """The order in which a seed visits its training rows."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -24,9 +25,16 @@ class Shuffler:
         """[groups, count]: a permutation for each seed."""
         first = epoch - epoch % self._span
         if first != self._first:
-            shape = len(self.seeds), min(self._span, self.epochs - first), self.count
-            drawn = np.broadcast_to(np.arange(self.count), shape).copy()
-            for seed, orders in zip(self.seeds, drawn, strict=True):
-                generator(seed, Stream.ORDER, first).permuted(orders, axis=1, out=orders)
-            self._first, self._drawn = first, upload(drawn, self.device)
+            draw = _remembered if self.count <= 1 << 16 else _orders
+            epochs = min(self._span, self.epochs - first)
+            drawn = np.stack([draw(seed, self.count, first, epochs) for seed in self.seeds], dtype=np.int32)
+            self._first, self._drawn = first, upload(drawn, self.device).long()
         return self._drawn[:, epoch - first]
+
+
+def _orders(seed: int, count: int, first: int, epochs: int) -> np.ndarray:
+    in_order = np.broadcast_to(np.arange(count), (epochs, count))
+    return generator(seed, Stream.ORDER, first).permuted(in_order, axis=1).astype(np.min_scalar_type(count))
+
+
+_remembered = lru_cache(maxsize=1024)(_orders)  # a sweep's stacks have the same seeds

@@ -32,8 +32,8 @@ from bpexp.training.worker import Worker
 if TYPE_CHECKING:
     from bpexp.training.cluster import Cluster
 
-# Seconds of work on one core from which it pays to start a forked worker, a spawned one, and CUDA.
-_WORTH_FORKING, _WORTH_SPAWNING, _WORTH_CUDA = 0.1, 6.0, 10.0
+# Seconds of work from which it pays to start a forked worker, a spawned one, and CUDA.
+_WORTH_FORKING, _WORTH_SPAWNING, _WORTH_CUDA = 0.1, 6.0, 3.0
 
 
 def run_sweep(
@@ -148,7 +148,8 @@ def _device(request: Request, remote: "Cluster | None") -> str:
 def _is_heavy(layouts: list[Layout]) -> bool:
     """A GPU's step costs little more than its overhead, so it wins once the work far exceeds that."""
     heavy = sum(layout.work for layout in layouts) > 10 * sum(layout.overhead for layout in layouts)
-    return heavy and sum(layout.seconds for layout in layouts) > _WORTH_CUDA
+    stacks = divide(layouts, "cpu")
+    return heavy and sum(stack.seconds for stack in stacks) / min(len(stacks), cores()) > _WORTH_CUDA
 
 
 def _local_pools(

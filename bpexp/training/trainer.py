@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.initial import feedback_matrices, initial_weights
+from bpexp.backprop.products import laid_out
 from bpexp.backprop.rules import RULES
 from bpexp.backprop.stack import Stack
 from bpexp.config.resolve import layer_sizes
@@ -17,7 +18,7 @@ from bpexp.data.card import Card
 from bpexp.data.dataset import Dataset, Split
 from bpexp.study.records import History, Plan, Progress, Result, Series, State
 from bpexp.training.descent import Descent, per_run
-from bpexp.training.devices import DTYPES
+from bpexp.training.devices import DTYPES, Pacer
 from bpexp.training.ledger import Ledger
 from bpexp.training.probe import Probe
 from bpexp.training.scoring import Scorer
@@ -44,6 +45,7 @@ class Trainer:
         self.score = "rmse" if data.card.regression else "accuracy"
         self.ledger = Ledger(len(recipes), plan.recipe.epochs, self.score)
         self._log: dict[str, dict[int, Tensor]] = defaultdict(dict)
+        self._pacer = Pacer(device)
 
         self.epoch = state.epoch if state else 0
         if state:
@@ -60,6 +62,7 @@ class Trainer:
         while self.epoch < self.ledger.last_epoch.max() and (not rates or time.monotonic() < deadline):
             self._train_epoch()
             rates[self.epoch] = self.descent.rates.current
+            self._pacer.end_epoch()
         history = self._collect()
         if rates:
             history["train/lr"] = Series(np.array(list(rates)), np.stack(list(rates.values()), axis=1))
@@ -147,6 +150,7 @@ def _initial_stack(plan: Plan, card: Card, device: torch.device) -> Stack:
     weights = by_layer(
         [(run.recipe.init, run.seed, run.recipe.init_seed) for run in plan.runs], initial_weights
     )
+    weights = [laid_out(weights[0], len(plan.seeds)), *map(laid_out, weights[1:])]
     rule = RULES[shared.rule]
     feedback = (
         by_layer([(rule.direct, run.seed) for run in plan.runs], feedback_matrices)
