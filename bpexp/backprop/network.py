@@ -1,9 +1,8 @@
 """One network, for use from Python: a stack of one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,22 +11,16 @@ from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.arguments import as_inputs, as_targets, as_tensor
 from bpexp.backprop.initial import feedback_matrices, initial_weights
 from bpexp.backprop.outputs import OUTPUTS
-from bpexp.backprop.passes import forward
+from bpexp.backprop.plugins import PLUGINS
 from bpexp.backprop.products import laid_out
 from bpexp.backprop.rules import RULES
-from bpexp.backprop.stack import Stack, trace, with_ones
+from bpexp.backprop.stack import Stack
+from bpexp.backprop.workspace import Gradients, Workspace
 from bpexp.errors import InputError
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class Gradients:
-    """A batch's mean loss and its gradients. The lists run from the first layer to the output layer."""
-
-    loss: Tensor
-    weights: list[Tensor]
-    biases: list[Tensor]
-    deltas: list[Tensor]
-    """[rows, units]: ∂C/∂z of each row's own loss, not divided by the number of rows."""
+_KEPT_VALUES = 1 << 22  # of a batch's inputs and units: a larger one's buffers aren't kept for the next call
 
 
 class Network:
@@ -85,22 +78,13 @@ class Network:
     def __call__(self, x: Any) -> Tensor:
         """[rows, features] -> [rows, outputs]"""
         stack = self.stack()
-        x = as_inputs(x, stack)
-        layers = stack.layers(len(x))
-        forward(layers, with_ones(x[None]))
-        return layers[-1].a[0].T.contiguous()
+        return self._run(Workspace.outputs, stack, as_inputs(x, stack))
 
     def gradients(self, x: Any, y: Any, loss: str = "cross_entropy") -> Gradients:
         """One backward pass. y is [rows, outputs], or a class index for each row."""
         stack = self.stack(loss)
         x = as_inputs(x, stack)
-        passed = trace(stack, x[None], as_targets(y, len(x), stack)[None])
-        return Gradients(
-            passed.loss[0],
-            [g[0, :, :-1] for g in passed.gradients],
-            [g[0, :, -1] for g in passed.gradients],
-            [layer.delta[0].T for layer in passed.layers],
-        )
+        return self._run(Workspace.gradients, stack, x, as_targets(y, len(x), stack))
 
     def to_torch(self) -> "torch.nn.Sequential":
         """An `nn.Sequential` with a copy of the weights, which gives the same outputs."""
@@ -110,7 +94,9 @@ class Network:
 
     def stack(self, loss: str = "squared_error") -> Stack:
         """This network as a stack of one, which shares its weights."""
-        if not self._is_packed():
+        if list(map(id, self._views)) != list(
+            map(id, (*self.weights, *self.biases))
+        ):  # an entry was replaced
             self._adopt(self.weights, self.biases)
         like = self._packed[0]
         numbers = {key: like.new_full((1, 1, 1), value) for key, value in self._numbers.items()}
@@ -119,6 +105,23 @@ class Network:
 
     def __repr__(self) -> str:
         return f"Network({self.sizes}, activation={list(self.activations)}, output={self.output!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_workspaces": {}, "_views": ()}  # a copy packs its own weights
+
+    def _run(self, method: Callable[..., T], stack: Stack, x: Tensor, *more: Tensor) -> T:
+        """Use this method's last workspace, unless anything that went into it has changed."""
+        rows, plugins = x.shape[0], list(PLUGINS.values())
+        needs = rows, stack.losses, self.activations, self.output, self.rule, plugins
+        # It is taken out while in use, so that another thread makes one of its own.
+        made_for, workspace = self._workspaces.pop(method, (None, None))
+        if workspace is None or made_for != needs or stack.feedback:
+            with torch.inference_mode(False):
+                workspace = Workspace(stack, rows)
+        result = method(workspace, x, *more)
+        if rows * self._units <= _KEPT_VALUES:
+            self._workspaces[method] = needs, workspace
+        return result
 
     def _adopt(self, weights: Sequence[Any], biases: Sequence[Any]) -> None:
         """Copy each W and b into one matrix, and expose views of it."""
@@ -139,13 +142,8 @@ class Network:
         self._packed = [laid_out(torch.cat([w, b[:, None]], dim=1)[None]) for w, b in pairs]
         self.weights = [w[0, :, :-1] for w in self._packed]
         self.biases = [w[0, :, -1] for w in self._packed]
-        self._views = (*self.weights, *self.biases)
-
-    def _is_packed(self) -> bool:
-        """False once an entry of the lists was replaced, or a copy of the network cut the views loose."""
-        return list(map(id, self._views)) == list(map(id, (*self.weights, *self.biases))) and (
-            self._views[0].data_ptr() == self._packed[0].data_ptr()
-        )
+        self._views, self._units = (*self.weights, *self.biases), sum(self.sizes)
+        self._workspaces: dict[Callable, tuple[tuple, Workspace]] = {}
 
     def _configure(
         self,

@@ -21,7 +21,7 @@ from bpexp.errors import InputError
 Class = TypeVar("Class", bound=type)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plugin:
     kind: str
     name: str

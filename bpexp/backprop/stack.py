@@ -91,16 +91,11 @@ class Trace:
     """Of that mean, shaped like the weights: the last column is ∂C/∂b."""
 
 
-def with_ones(x: Tensor) -> Tensor:
-    """[groups, rows, in] -> [groups, in + 1, rows], as the first layer takes it."""
-    return torch.cat([x, x.new_ones(*x.shape[:2], 1)], dim=2).mT
-
-
 def trace(stack: Stack, x: Tensor, y: Tensor, masks: Sequence[Tensor] = ()) -> Trace:
     """Pass x [groups, rows, in] and y [groups, rows, out] forward and back. The weights stay as they are."""
     rows, loss = x.shape[1], stack.loss()
     layers, y = stack.layers(rows, masks), y.mT.contiguous()
-    forward(layers, with_ones(x))
+    forward(layers, torch.cat([x, x.new_ones(len(x), rows, 1)], dim=2).mT)
     backward(layers, y, loss, stack.learning_rule())
     gradients = [gradient(layer, out=torch.empty_like(layer.weights)).div_(rows) for layer in layers]
     return Trace(layers, loss.value(layers[-1].z, y).mean(1), gradients)

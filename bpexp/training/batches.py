@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
+from bpexp.backprop.replay import Action, replayed
 from bpexp.backprop.stack import Stack
 from bpexp.training.crowding import Courtesy
 from bpexp.training.devices import upload
-from bpexp.training.replay import Action, replayed
 from bpexp.training.source import Source
 
 _MAX_STEPS = 16  # in a block: enough to spread the cost of fetching, few enough to record quickly

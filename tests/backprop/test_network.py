@@ -1,5 +1,6 @@
 import copy
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -50,6 +51,23 @@ def test_results_stay_as_they_are_after_another_call():
     for _ in range(3):
         net.gradients(-X, Y), net(-X)
     assert_close((vars(first), outputs), kept)
+
+
+def test_repeated_calls_follow_new_inputs_weights_and_sizes(device):
+    net = Network([4, 16, 3], "tanh", "softmax", device=device)
+    for turn, rows in enumerate([6, 6, 6, 6, 1, 1, 1, 6]):
+        x, y = X[:rows].roll(turn, 1), Y.roll(turn)[:rows]
+        net.weights[0] *= 1.1
+        new = Network.from_weights(net.weights, net.biases, "tanh", "softmax")
+        with torch.inference_mode(turn == 0):
+            assert_close((net(x), vars(net.gradients(x, y))), (new(x), vars(new.gradients(x, y))))
+
+
+def test_threads_can_share_a_network():
+    net = Network([4, 64, 3])
+    batches = [X.repeat(200, 1) * scale for scale in range(200)]
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(net, batches)), [net.to_torch()(x).detach() for x in batches])
 
 
 def test_fit_leaves_its_inputs_and_torchs_settings_alone():

@@ -8,13 +8,14 @@ import torch
 from pytest import approx
 
 import bpexp
+from bpexp.backprop import replay
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.optimizers import OPTIMIZERS
 from bpexp.backprop.rules import RULES
 from bpexp.config.compose import compose_jobs
 from bpexp.config.runs import make_runs
 from bpexp.study.records import Monitor, Plan
-from bpexp.training import replay, worker
+from bpexp.training import worker
 from bpexp.training.planning import gather
 from bpexp.training.trainer import Trainer
 
