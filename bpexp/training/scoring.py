@@ -13,7 +13,7 @@ from bpexp.training.batches import Batches, even_share
 from bpexp.training.devices import upload
 from bpexp.training.source import Source
 
-_LAYER_VALUES = {"cpu": 1 << 17, "cuda": 1 << 25}  # on a CPU, what stays in the cache
+_LAYER_VALUES = {"cpu": 1 << 18, "cuda": 1 << 25}  # on a CPU, what stays in the cache
 
 
 class Scorer:
