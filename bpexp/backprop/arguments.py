@@ -1,5 +1,6 @@
 """A caller's arrays, checked and brought to a network's dtype and device."""
 
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,12 @@ def _require_probabilities(y: Tensor, output: str) -> None:
 
 
 def _numbers(values: Any, name: str) -> Tensor:
-    if isinstance(values, Tensor):
-        return values.detach() if values.requires_grad else values
-    try:  # through numpy, so that Python's floats keep their 64 bits
-        return torch.from_numpy(np.require(values, requirements=["C", "W"]))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    tensor = values
+    if not isinstance(values, Tensor):
+        try:  # through numpy, so that Python's floats keep their 64 bits
+            tensor = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+        except (TypeError, ValueError):
+            raise InputError(f"{name} must be an array of numbers; got {reprlib.repr(values)}") from None
+    if tensor.is_complex():
+        raise InputError(f"{name} must be an array of real numbers; got {tensor.dtype}")
+    return tensor.detach() if tensor.requires_grad else tensor

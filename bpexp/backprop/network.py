@@ -94,9 +94,8 @@ class Network:
 
     def stack(self, loss: str = "squared_error") -> Stack:
         """This network as a stack of one, which shares its weights."""
-        if list(map(id, self._views)) != list(
-            map(id, (*self.weights, *self.biases))
-        ):  # an entry was replaced
+        # An entry of the lists may have been replaced.
+        if list(map(id, self._views)) != list(map(id, (*self.weights, *self.biases))):
             self._adopt(self.weights, self.biases)
         like = self._packed[0]
         numbers = {key: like.new_full((1, 1, 1), value) for key, value in self._numbers.items()}

@@ -42,7 +42,7 @@ class _Method:
         return result.detach().to(arguments[0].dtype)
 
 
-def check_plugin(plugin: Plugin, *, linear_output: bool = False) -> None:
+def check_plugin(plugin: Plugin, linear_output: bool = False) -> None:
     """Raise `InputError` unless it is fit to train. A loss meets a beyond (0, 1) under a `linear_output`."""
     with autograd(), torch.random.fork_rng(devices=[]):
         if plugin.kind == "activation":

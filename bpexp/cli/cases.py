@@ -79,6 +79,6 @@ def make_cases(jobs: Sequence[Job]) -> tuple[list[Case], Request]:
     return [Case(run, request.datasets[run.recipe.data_id], device) for run in request.runs], request
 
 
-def _require_runnable(plugin: Plugin) -> None:
+def _require_runnable(plugin: Plugin, linear_output: bool) -> None:
     with suppress(WrongDerivative):  # not bad input here: finding it is the purpose
-        check_plugin(plugin)
+        check_plugin(plugin, linear_output)

@@ -37,10 +37,13 @@ class Request:
 def make_runs(
     jobs: Sequence[Job],
     data: Dataset | None = None,
-    vet: Callable[[Plugin], None] | None = None,
+    vet: Callable[[Plugin, bool], None] | None = None,
     load: Callable[[DataOptions], Dataset] = load,
 ) -> Request:
-    """Validate every job. `data` stands in for their `data.*`; `vet` sees each plug-in before it is run."""
+    """Validate every job. `data` stands in for their `data.*`.
+
+    `vet` sees each plug-in before it is run, and whether it will meet a linear output.
+    """
     options = Options(**{key: checked(key, jobs[0][key]) for key in OPTION_KEYS})
     load_plugins(options.plugins)
     settings_of = itemgetter(*_RECIPE_KEYS, *DATA_KEYS)
@@ -50,9 +53,9 @@ def make_runs(
     seeds = [checked("seed", job["seed"]) for job in jobs]
 
     @cache
-    def identify(kind: str, name: str) -> tuple[str, str, str]:
+    def identify(kind: str, name: str, linear_output: bool) -> tuple[str, str, str]:
         if vet:
-            vet(PLUGINS[kind, name])
+            vet(PLUGINS[kind, name], linear_output)
         return kind, name, fingerprint(PLUGINS[kind, name])
 
     load_once = cache(load)
@@ -62,7 +65,9 @@ def make_runs(
         dataset = data or load_once(source)
         datasets[dataset.card.fingerprint] = dataset
         recipe = resolve(values[label], dataset.card)
-        plugins = tuple(identify(*part) for part in _parts(recipe) if part in PLUGINS)
+        plugins = tuple(
+            identify(*part, recipe.output == "linear") for part in _parts(recipe) if part in PLUGINS
+        )
         recipes[label] = replace(recipe, plugins=plugins, data=_data_columns(source))
     runs = [Run(recipes[label], seed) for label, seed in zip(labels, seeds, strict=True)]
     _require_storable(runs, datasets)

@@ -20,6 +20,8 @@ METRICS = (
     "test_balanced_accuracy",
     "val_rmse",
     "test_rmse",
+    "val_baseline_rmse",
+    "test_baseline_rmse",
     "grad_error",
 )
 

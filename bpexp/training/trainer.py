@@ -111,6 +111,8 @@ class Trainer:
             scores[f"{part}_balanced_accuracy"] = Scorer(
                 self.stack, self.source, rows, self._balance(rows)
             )()[1]
+        for part in ("val", "test") if self.data.card.regression else ():
+            scores[f"{part}_baseline_rmse"] = self._baseline(part)
         finite = torch.stack([w.sum((1, 2)).isfinite() for w in self.stack.weights]).all(0).cpu().numpy()
         verdicts = self.probe.check() if self.plan.monitor.check else None
         return self.ledger.results(
@@ -129,6 +131,13 @@ class Trainer:
 
     def _rows(self, part: str) -> np.ndarray:
         return np.stack([getattr(split, part) for split in self.splits])
+
+    def _baseline(self, part: str) -> Tensor:
+        """For each run, the RMSE of always answering with the mean of its training targets."""
+        errors = [
+            np.square(self.data.y[getattr(split, part)] - split.target_mean).mean() for split in self.splits
+        ]
+        return torch.tensor(errors).sqrt().repeat_interleave(len(self.stack.losses))
 
     def _balance(self, rows: np.ndarray) -> np.ndarray:
         """Weights for these rows that average 1 and give each class among them the same total."""

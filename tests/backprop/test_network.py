@@ -115,6 +115,7 @@ def test_training_runs_no_backward_kernel_and_builds_no_graph():
         ),
         (lambda: Network([4, 3])(X[0]), r"x must be \[rows, 4\]"),
         (lambda: Network([4, 3])([["a"] * 4]), "array of numbers"),
+        (lambda: Network([4, 3])(X + 1j), "real numbers"),
         (lambda: Network([4, 3]).gradients(X, Y + 1), "from 0 to 2"),
         (lambda: Network([4, 3]).gradients(X, Y - 0.5), "class indices"),
         (lambda: Network([4, 3], output="linear").gradients(X, Y), "logarithm"),

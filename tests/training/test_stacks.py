@@ -138,7 +138,9 @@ def test_regression_is_scored_and_predicted_in_the_targets_units(sweep, device):
     y = np.stack([5000 + 1000 * x[:, 0], -x[:, 1] / 100], axis=1)
     study = sweep(f"depth=0 epochs=2 seed=0,1 device={device}", data=(x, y))
     for run in study.runs.itertuples():
-        test = from_arrays(x, y).split(run.seed).test
+        split = from_arrays(x, y).split(run.seed)
+        test, mean = split.test, np.broadcast_to(y[split.train].mean(0), y[split.test].shape)
+        assert run.test_baseline_rmse == approx(root_mean_squared_error(y[test].ravel(), mean.ravel()))
         predicted = study.predict(x[test], run.id).to_numpy()
         assert run.test_rmse == approx(root_mean_squared_error(y[test].ravel(), predicted.ravel()), rel=1e-4)
     assert sweep("depth=0", data=(x, y)).predict(x).to_numpy() == approx(y, rel=1e-3, abs=1e-5)
