@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from numbers import Integral
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,7 +46,11 @@ class Network:
         dtype: torch.dtype = torch.float32,
         device: torch.device | str = "cpu",
     ) -> None:
-        if len(sizes) < 2 or any(size != int(size) or size < 1 for size in sizes):
+        if dtype not in (torch.float32, torch.float64) or not isinstance(seed, Integral) or seed < 0:
+            raise InputError(
+                f"dtype is torch.float32 or torch.float64, and seed 0 or more; got {dtype!r}, {seed!r}"
+            )
+        if np.ndim(sizes) != 1 or len(sizes) < 2 or not all(isinstance(n, Integral) and n > 0 for n in sizes):
             raise InputError(
                 f"sizes needs two or more positive whole numbers, such as [4, 2, 3]; got {sizes}"
             )
@@ -94,8 +100,7 @@ class Network:
 
     def stack(self, loss: str = "squared_error") -> Stack:
         """This network as a stack of one, which shares its weights."""
-        # An entry of the lists may have been replaced.
-        if list(map(id, self._views)) != list(map(id, (*self.weights, *self.biases))):
+        if self._marks() != self._adopted:  # an entry of the lists, or its data, has been replaced
             self._adopt(self.weights, self.biases)
         like = self._packed[0]
         numbers = {key: like.new_full((1, 1, 1), value) for key, value in self._numbers.items()}
@@ -106,7 +111,7 @@ class Network:
         return f"Network({self.sizes}, activation={list(self.activations)}, output={self.output!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_workspaces": {}, "_views": ()}  # a copy packs its own weights
+        return vars(self) | {"_workspaces": {}, "_adopted": []}  # a copy packs its own weights
 
     def _run(self, method: Callable[..., T], stack: Stack, x: Tensor, *more: Tensor) -> T:
         """Use this method's last workspace, unless anything that went into it has changed."""
@@ -141,8 +146,13 @@ class Network:
         self._packed = [laid_out(torch.cat([w, b[:, None]], dim=1)[None]) for w, b in pairs]
         self.weights = [w[0, :, :-1] for w in self._packed]
         self.biases = [w[0, :, -1] for w in self._packed]
-        self._views, self._units = (*self.weights, *self.biases), sum(self.sizes)
+        self._adopted, self._units = self._marks(), sum(self.sizes)
         self._workspaces: dict[Callable, tuple[tuple, Workspace]] = {}
+
+    def _marks(self) -> list[object]:
+        """Where in memory each entry of the lists lies."""
+        entries = *self.weights, *self.biases
+        return [isinstance(t, Tensor) and (t.data_ptr(), t.shape, t.stride()) for t in entries]
 
     def _configure(
         self,

@@ -18,7 +18,9 @@ Action = Callable[[], object]
 
 
 def replayed(action: Action, device: torch.device) -> Action:
-    return {"cpu": Taped, "cuda": Graphed}.get(device.type, partial)(action)
+    if device.type == "cuda":
+        return Graphed(action)
+    return Taped(action) if device.type == "cpu" else action
 
 
 class Taped:

@@ -25,6 +25,7 @@ from yaml import YAMLError
 from bpexp.config.grid import expand, parse
 from bpexp.config.quoting import protect
 from bpexp.config.schema import KEYS, Config, Job
+from bpexp.data.options import NAMES
 from bpexp.errors import InputError, unknown
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -120,6 +121,9 @@ def as_input_errors() -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         cause = error.__cause__
+        if (missing := getattr(error, "missing_cfg_file", None) or "").startswith("data/"):
+            hint = "For a file, write data=file data.path=FILE."
+            raise InputError(f"{unknown('data set', missing.removeprefix('data/'), NAMES)}\n{hint}") from None
         for reason in (error, cause):
             if isinstance(reason, ConfigAttributeError | ConfigKeyError) and reason.full_key:
                 raise unknown("key", reason.full_key, ("data", "experiment", *KEYS)) from None

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 from bpexp.data.card import Card
 
@@ -14,6 +15,10 @@ class Defaults:
     epochs: int = 30
     sgd_rate: float = 0.3
     adaptive_rate: float = 0.003
+
+    def for_linear_output(self, inputs: int) -> Self:
+        """No σ′ damps its δ, and if its inputs move together, descent diverges from a rate of 2 / inputs."""
+        return replace(self, sgd_rate=min(0.05, 1.6 / inputs))
 
     def lr(self, optimizer: str) -> float:
         if optimizer in ("momentum", "nesterov"):
@@ -37,6 +42,4 @@ def defaults_for(card: Card) -> Defaults:
     if card.name in _BUILT_IN:
         return _BUILT_IN[card.name]
     steps_per_epoch = math.ceil(card.sizes[0] / 32)
-    own = Defaults(epochs=min(max(round(3000 / steps_per_epoch), 5), 200))
-    # A linear output has no σ′ to damp δ, and diverges at the rates that suit a sigmoid.
-    return replace(own, sgd_rate=0.05) if card.regression else own
+    return Defaults(epochs=min(max(round(3000 / steps_per_epoch), 5), 200))

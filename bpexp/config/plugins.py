@@ -5,10 +5,13 @@ import inspect
 import runpy
 import traceback
 from collections.abc import Iterable, Iterator
+from functools import partial
+from numbers import Number
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 
 from bpexp.backprop.plugins import PLUGINS, Plugin
@@ -43,26 +46,44 @@ def fingerprint(plugin: Plugin) -> str:
 
     The code alone would miss a change in an imported helper; the values alone, one outside their range.
     """
-    cls = type(plugin.part)
-    members = {name: getattr(plugin.part, name) for name in dir(plugin.part) if not name.startswith("__")}
-    code = list(_describe(members, cls.__module__, set()))
+    code = list(_describe(plugin.part, type(plugin.part).__module__, {}))
     return hashlib.sha256(repr((code, _behaviour(plugin))).encode()).hexdigest()[:16]
 
 
-def _describe(named: dict[str, Any], module: str, seen: set[int]) -> Iterator[str]:
-    """Constants, and the source of functions along with what they refer to in their own module."""
-    for name, member in sorted(named.items()):
-        value = getattr(member, "__func__", member)
-        if isinstance(value, int | float | str):
-            yield f"{name} = {value!r}"
-        elif isinstance(value, FunctionType) and value.__module__ == module and id(value) not in seen:
-            seen.add(id(value))
-            try:
-                yield inspect.getsource(value)
-            except OSError:  # typed at a prompt
-                yield f"{value.__code__.co_code!r} {value.__code__.co_names} {value.__code__.co_consts}"
-            referred = inspect.getclosurevars(value)
-            yield from _describe({**referred.globals, **referred.nonlocals}, module, seen)
+def _describe(value: Any, module: str, seen: dict[int, Any]) -> Iterator[str]:
+    """Constants by value, and the functions and objects of `module` by their source and all they refer to."""
+    value = getattr(value, "__func__", value)
+    if value is None or isinstance(value, Number | str | bytes):
+        yield repr(value)
+    elif isinstance(value, torch.Tensor | np.ndarray):
+        yield repr(value.tolist())
+    elif id(value) not in seen:
+        seen[id(value)] = value  # kept alive, so that no other object gets its id
+        for part in _parts(value, module):
+            yield from _describe(part, module, seen)
+
+
+def _parts(value: Any, module: str) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, list | tuple | set | frozenset):
+        return value if isinstance(value, list | tuple) else sorted(value, key=repr)
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if getattr(value, "__module__", None) != module:
+        return [getattr(value, "__name__", type(value).__name__)]
+    if not isinstance(value, FunctionType):
+        return [
+            (name, getattr(value, name))
+            for name in dir(value)
+            if not name.startswith("__") or name == "__call__"
+        ]
+    try:
+        source = inspect.getsource(value)
+    except OSError:  # typed at a prompt
+        source = f"{value.__code__.co_code!r} {value.__code__.co_names} {value.__code__.co_consts}"
+    referred = inspect.getclosurevars(value)
+    return source, value.__defaults__, sorted({**referred.globals, **referred.nonlocals}.items())
 
 
 def _behaviour(plugin: Plugin) -> list[str]:

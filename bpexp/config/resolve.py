@@ -21,11 +21,14 @@ PART_SETTINGS = ("slope", "leak", "lr_decay", "lr_step", "momentum", "beta1", "b
 def resolve(values: Mapping[str, Any], card: Card) -> Recipe:
     """The recipe for this data."""
     defaults = defaults_for(card)
+    hidden, output = _hidden(values, defaults), _output(values, card)
+    if output == "linear":
+        defaults = defaults.for_linear_output(hidden[-1] if hidden else len(card.features))
     chosen = {
-        "hidden": _hidden(values, defaults),
-        "output": _output(values, card),
+        "hidden": hidden,
+        "output": output,
         "loss": values["loss"] or ("squared_error" if card.regression else "cross_entropy"),
-        "lr": float(f"{defaults.lr(values['optimizer']):g}") if values["lr"] is None else values["lr"],
+        "lr": float(f"{defaults.lr(values['optimizer']):.2g}") if values["lr"] is None else values["lr"],
         "batch_size": values["batch_size"] or defaults.batch_size,
         "epochs": values["epochs"] or defaults.epochs,
         "data_id": card.fingerprint,

@@ -49,7 +49,7 @@ class StoredStudy:
     def curves(self, run_ids: Iterable[str], tag: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The epochs and values of a TensorBoard tag, such as "val/loss", for those runs that have it."""
         by_stack, curves = defaultdict(list), {}
-        for run_id in run_ids:
+        for run_id in [run_ids] if isinstance(run_ids, str) else run_ids:
             by_stack[self.entry(run_id).plan.number].append(run_id)
         for number, ids in by_stack.items():
             if all(self.entry(run_id).result.status == "failed" for run_id in ids):
@@ -92,4 +92,5 @@ class StoredStudy:
 
 
 def _sweep(stored: dict[str, Any]) -> SweepRecord:
-    return SweepRecord(**stored | {key: tuple(stored[key]) for key in ("overrides", "swept", "run_ids")})
+    lists: dict[str, Any] = {key: tuple(stored[key]) for key in ("overrides", "swept", "run_ids")}
+    return SweepRecord(**stored | lists)

@@ -6,7 +6,7 @@ from bpexp.checking.stacked import Verdict
 from bpexp.study.records import History, Result, Series, State
 from bpexp.training.stopping import Keeper
 
-BLOWN_UP = 1e10  # a training loss this many times the first loss, plus one, has diverged though it is finite
+BLOWN_UP = 1e10  # a loss this many times the first loss, plus one, has diverged though it is finite
 
 
 class Ledger:
@@ -41,11 +41,10 @@ class Ledger:
             self._values["kept_epoch"] = keeper.state["kept_epoch"].cpu().numpy().copy()
             patience_ends = keeper.last_epoch().cpu().numpy()
             np.minimum(self.last_epoch, patience_ends, out=self.last_epoch, where=patience_ends <= epochs[-1])
-        self._note_divergence(epochs, ~np.isfinite(val_loss))
-        if train := history.get("train/loss"):
-            self._note_divergence(
-                train.epochs, ~(train.values < BLOWN_UP * (1 + self._values["first_loss"][:, None]))
-            )
+        limit = BLOWN_UP * (1 + self._values["first_loss"][:, None])
+        for tag in ("val/loss", "train/loss"):
+            if losses := history.get(tag):
+                self._note_divergence(losses.epochs, ~(losses.values < limit))
         for name, tag in self._curves.items():
             if series := history.get(tag):
                 runs, places = np.nonzero(series.epochs == self._values["kept_epoch"][:, None])
@@ -76,7 +75,9 @@ class Ledger:
             if run in self.failures:
                 results.append(Result("failed", evidence, self.failures[run]))
             elif diverged[run] >= 0:
-                results.append(Result("diverged", evidence, f"the loss blew up in epoch {diverged[run]}"))
+                results.append(
+                    Result("diverged", evidence, f"the loss blew up in epoch {diverged[run]}; try a lower lr")
+                )
             else:
                 results.append(Result("done", metrics))
         return results

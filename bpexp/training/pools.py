@@ -144,7 +144,7 @@ def can_start_processes() -> bool:
 
 def can_fork() -> bool:
     """A forked worker starts at once and shares the data. A spawned one first imports torch, for 2 s."""
-    if sys.platform != "linux" or torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if sys.platform != "linux" or torch.cuda.is_initialized():
         return False
     if torch.version.cuda is None and torch.version.hip is None:
         return True

@@ -33,6 +33,8 @@ def test_edits_to_the_lists_take_effect():
     net.biases[1] += 1
     assert_close(net(X), torch.ones(6, 3).sigmoid())
     assert not net.gradients(X, Y).weights[0].any()
+    net.biases[1].data = torch.zeros(3)
+    assert net(X).eq(0.5).all()
 
 
 def test_a_deep_copy_trains_on_its_own():
@@ -106,6 +108,8 @@ def test_training_runs_no_backward_kernel_and_builds_no_graph():
     ("call", "message"),
     [
         (lambda: Network([4]), "two or more"),
+        (lambda: Network(4), "two or more"),
+        (lambda: Network([4, 3], dtype="float64"), "torch.float64"),
         (lambda: Network([4, 0, 3]), "positive"),
         (lambda: Network([4, 2, 3], "sigmod"), "Did you mean 'sigmoid'"),
         (lambda: Network([4, 2, 3], ["relu", "relu"]), "2 activations for 1 hidden"),

@@ -8,10 +8,13 @@ from bpexp.backprop.plugins import PLUGINS
 from bpexp.config.plugins import fingerprint, load_plugins
 
 TANH = """
+import torch
 import bpexp
 GAIN = 1.0
+LIMITS = {"z": (-500, torch.tensor(700))}
 def squash(z):
-    return (GAIN * z).tanh()
+    low, high = LIMITS["z"]
+    return (GAIN * z).clamp(low, high.item()).tanh()
 
 @bpexp.activation("mine")
 class Mine:
@@ -72,6 +75,8 @@ def test_a_wrong_derivative_stops_the_sweep_before_anything_is_written(tmp_path)
         (("import bpexp", "import bpexp  # a comment elsewhere"), True),
         (("GAIN = 1.0", "GAIN = 1.0000001"), False),
         (("(GAIN * z)", "(GAIN * z.clamp(max=1e6))"), False),
+        (("-500", "-600"), False),
+        (("700", "800"), False),
         (("squash(z)\n    def", "squash(+z)\n    def"), False),
     ],
 )

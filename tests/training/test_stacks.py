@@ -133,6 +133,19 @@ def test_a_diverging_neighbour_changes_nothing(sweep, dtype, device):
     assert_close(weights_of(both, sane.id), weights_of(alone, sane.id))
 
 
+def test_a_blow_up_in_the_last_step_is_a_divergence_too(sweep):
+    runs = sweep("output=linear loss=squared_error lr=1e6 epochs=1 batch_size=full dtype=float64").runs
+    assert runs.status[0] == "diverged"
+
+
+@pytest.mark.parametrize("shape", ["depth=0", "width=512"])
+def test_the_default_rate_suits_a_wide_linear_output(sweep, shape):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(300, 1)) + 0.3 * random.normal(size=(300, 100))
+    runs = sweep(f"{shape} optimizer=sgd,momentum epochs=40", data=(x, x.mean(1))).runs
+    assert (runs.test_rmse < runs.test_baseline_rmse / 2).all()
+
+
 def test_regression_is_scored_and_predicted_in_the_targets_units(sweep, device):
     x = np.random.default_rng(0).normal(size=(300, 3))
     y = np.stack([5000 + 1000 * x[:, 0], -x[:, 1] / 100], axis=1)
