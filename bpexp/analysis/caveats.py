@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from bpexp.analysis.differences import Measure, Outcome
 from bpexp.analysis.findings import Findings
@@ -12,24 +13,26 @@ from bpexp.data.wording import count
 STEP = 3  # a grid of rates is extended by this factor, twice
 
 
-def caveats(findings: Findings) -> list[str]:
+def caveats(findings: Findings, out: Path | None) -> list[str]:
     grid = findings.grid
+    if grid.all_diverged:
+        return [*_missing(findings, out), _lower_rates(findings, out)]
     return [
-        *_missing(findings),
+        *_missing(findings, out),
         *_divergence(grid),
-        *_rates(findings),
+        *_rates(findings, out),
         *_training(findings),
         *_evidence(findings),
     ]
 
 
-def _missing(findings: Findings) -> Iterator[str]:
+def _missing(findings: Findings, out: Path | None) -> Iterator[str]:
     grid = findings.grid
     if grid.unfinished:
         total = len(grid.runs) + grid.unfinished
         yield (
             f"{grid.unfinished:,} of the sweep's {total:,} runs have not finished. A seed that lacks a rate "
-            f"is left out of the comparisons. To finish them:\n{_command(findings)}"
+            f"is left out of the comparisons. To finish them:\n{_command(findings, out)}"
         )
     if failed := sum(run.status == "failed" for run in grid.runs):
         yield f"{count(failed, 'run')} failed, and the `error` column of runs.csv says why."
@@ -44,14 +47,20 @@ def _divergence(grid: Grid) -> Iterator[str]:
         yield f"Some seeds diverged at every rate, and the means leave them out: {first_few(cases)}."
 
 
-def _rates(findings: Findings) -> Iterator[str]:
+def _lower_rates(findings: Findings, out: Path | None) -> str:
+    lowest = min(run.lr for run in findings.grid.runs)
+    command = _command(findings, out, f"lr={','.join(label(lowest / factor) for factor in (1000, 100, 10))}")
+    return f"A rate of {label(lowest)} is too high. To try lower ones:\n{command}"
+
+
+def _rates(findings: Findings, out: Path | None) -> Iterator[str]:
     if "lr" in findings.study.latest.swept:
-        yield from _edges(findings)
+        yield from _edges(findings, out)
     elif findings.grid.key:
         yield "The rate was not tuned, and one rate seldom suits every arm. Add, say, lr=0.01,0.1,1,10."
 
 
-def _edges(findings: Findings) -> Iterator[str]:
+def _edges(findings: Findings, out: Path | None) -> Iterator[str]:
     rates = sorted({run.lr for run in findings.grid.runs})
     best, cases, extended = _best_rates(findings), [], set(rates)
     for end, edge, step in [("lowest", rates[0], 1 / STEP), ("highest", rates[-1], STEP)]:
@@ -60,7 +69,7 @@ def _edges(findings: Findings) -> Iterator[str]:
             cases.append(f"the {end}, {label(edge)}" + (f", for {first_few(names)}" if any(names) else ""))
             extended |= {_rounded(edge * step), _rounded(edge * step**2)}
     if cases:
-        command = _command(findings, f"lr={','.join(map(label, sorted(extended)))}")
+        command = _command(findings, out, f"lr={','.join(map(label, sorted(extended)))}")
         yield f"The best rate is at the grid's edge: {', and '.join(cases)}. To extend the grid:\n{command}"
 
 
@@ -121,9 +130,9 @@ def _names(some: Sequence[Setting], settings: Sequence[Setting]) -> str:
     return "every setting" if len(some) == len(settings) > 1 else first_few([_name(each) for each in some])
 
 
-def _command(findings: Findings, *changes: str) -> str:
+def _command(findings: Findings, out: Path | None, *changes: str) -> str:
     """The latest sweep again, into the same study, where finished runs are kept."""
-    changes = (*changes, f"out={findings.study.path}")
+    changes = (*changes, f"out={out}") if out else changes
     replaced = {change.partition("=")[0] for change in changes}
     arguments = shlex.split(findings.study.latest.command)[2:]
     kept = [each for each in arguments if each.partition("=")[0].lstrip("+") not in replaced]

@@ -44,12 +44,14 @@ class Comparison:
 
     @cached_property
     def verdict(self) -> str:
-        return "\n".join(
-            line for section in verdict(self.findings) for line in [section.title, *section.lines]
-        )
+        return "\n".join(line for section in self._sections for line in [section.title, *section.lines])
+
+    @cached_property
+    def _sections(self) -> list[Section]:
+        return verdict(self.findings, out=self.findings.study.path)
 
     def __repr__(self) -> str:
-        return "\n\n".join([_table_text(cells(self.findings)), *map(section_text, verdict(self.findings))])
+        return "\n\n".join([_table_text(cells(self.findings)), *map(section_text, self._sections)])
 
 
 def compare(study: "StoredStudy", key: str | None = None) -> Comparison:

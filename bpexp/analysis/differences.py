@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from bpexp.analysis.grid import Grid, Setting
@@ -26,6 +26,7 @@ class Outcome(StrEnum):
     SURVIVORS = "no verdict, as the arm that leads diverged on some seeds"
     CHANCE = "no verdict, as both are at chance"
     UNREACHED = "no verdict, as neither reaches the level"
+    MISSED = "no verdict within the epoch budget"
     ONE_SEED = "no verdict from one seed"
     UNPAIRED = "no verdict, as no seed has a result for both"
     SAME = "the setting has no effect, so these are the same runs"
@@ -42,6 +43,9 @@ class Difference:
     estimate: Estimate
     outcome: Outcome
     p_holm: float = math.nan
+    missed: dict[Setting, int] = field(
+        default_factory=dict
+    )  # on how many seeds, for arms that missed the level
 
     @property
     def ranked(self) -> tuple[Setting, Setting]:
@@ -83,16 +87,24 @@ def _in_scores(arm: Setting, reference: Setting, seeds: Sequence[int]) -> Iterat
 def _in_speed(
     arm: Setting, reference: Setting, seeds: Sequence[int], progress: dict[Setting, Progress]
 ) -> Difference:
-    # A run that never gets there counts as arriving just after the shorter of the two budgets.
+    """A miss counts as arriving just after the shorter of the two budgets, which can only flatter the arm.
+
+    So the end of the interval that says how slow that arm may be is no bound, and is left out.
+    """
     never = min(arm.runs[0].epochs, reference.runs[0].epochs) + 1
-    times = [[min(progress[side].epochs[seed], never) for side in (arm, reference)] for seed in seeds]
-    by_seed = tuple(math.log2(ours / theirs) for ours, theirs in times)
-    soonest = min(map(min, times), default=never)
+    times = {side: [min(progress[side].epochs[seed], never) for seed in seeds] for side in (arm, reference)}
+    missed = {side: epochs.count(never) for side, epochs in times.items() if never in epochs}
+    by_seed = tuple(math.log2(ours / theirs) for ours, theirs in zip(*times.values(), strict=True))
+    soonest = min(times[arm] + times[reference], default=never)
     estimate = paired(by_seed, arm.yardstick.val_overlap, resolution=math.log2(1 + 1 / soonest))
     outcome = _obstacle(arm, reference, seeds)
-    if soonest == never and outcome in (Outcome.UNDETECTED, Outcome.ONE_SEED):
-        outcome, estimate = Outcome.UNREACHED, Estimate()
-    return Difference(arm, reference, Measure.SPEED, by_seed, estimate, outcome)
+    if len(missed) == 2:
+        estimate = Estimate()
+        if outcome in (Outcome.UNDETECTED, Outcome.ONE_SEED):
+            outcome = Outcome.UNREACHED if soonest == never else Outcome.MISSED
+    elif missed:
+        estimate = replace(estimate, high=math.nan) if arm in missed else replace(estimate, low=math.nan)
+    return Difference(arm, reference, Measure.SPEED, by_seed, estimate, outcome, missed=missed)
 
 
 def _obstacle(arm: Setting, reference: Setting, seeds: Sequence[int]) -> Outcome:
@@ -108,8 +120,10 @@ def _obstacle(arm: Setting, reference: Setting, seeds: Sequence[int]) -> Outcome
 
 def _conclude(difference: Difference, p_holm: float) -> Difference:
     outcome = difference.outcome
-    if p_holm < ALPHA:
+    leader, other = difference.ranked
+    if leader in difference.missed and outcome is Outcome.UNDETECTED:
+        outcome = Outcome.MISSED  # its lead may be all due to the times that were cut short
+    elif p_holm < ALPHA:
         # Seeds without a result are missing from the pairs, which flatters the arm that lost them.
-        leader, other = difference.ranked
         outcome = Outcome.SURVIVORS if set(leader.lost_seeds) - set(other.lost_seeds) else Outcome.DETECTED
     return replace(difference, outcome=outcome, p_holm=p_holm)

@@ -105,6 +105,6 @@ def _saved(figure: Figure, suffix: str) -> bytes:
 def _labels(findings: Findings) -> list[str]:
     """The user's texts that a figure may show."""
     cards = [yardstick.card for yardstick in findings.grid.yardsticks]
-    planes = [(*card.features, *card.classes) for card in cards if len(card.features) == 2]
+    planes = [(*card.features, *card.classes, *card.targets) for card in cards if len(card.features) == 2]
     settings = [describe(setting.values) for setting in findings.grid.settings]
     return settings + [label(text) for texts in planes for text in texts]

@@ -83,6 +83,10 @@ class Grid:
     def yardsticks(self) -> list[Yardstick]:
         return list(dict.fromkeys(setting.yardstick for setting in self.settings))
 
+    @property
+    def all_diverged(self) -> bool:
+        return all(run.status == "diverged" for run in self.runs)
+
     def contexts(self) -> list[list[Setting]]:
         return [list(arms) for _, arms in itertools.groupby(self.settings, lambda setting: setting.context)]
 
@@ -121,7 +125,7 @@ def build_grid(study: "StoredStudy", key: str | None) -> Grid:
     key = _compared_key(swept, key)
     tuned = "lr" in swept and key != "lr"
     context = [name for name in swept if name in rows[0] and name not in (key, "lr", "seed")]
-    if key is not None and (key == "seed" or is_data_key(key)):
+    if key is not None and is_data_key(key):
         context, key = [*context, *([key] if key in rows[0] else [])], None
     if _mixes_data(rows, [name for name in context if is_data_key(name)]):
         context.append("data_id")
@@ -158,6 +162,11 @@ def _compared_key(swept: Sequence[str], key: str | None) -> str | None:
     if key is None:
         ranked = sorted(swept, key=lambda name: (name != "loss", is_data_key(name), name == "lr"))
         return next((name for name in ranked if name != "seed"), None)
+    if key == "seed":
+        raise InputError(
+            "cannot compare by 'seed': seeds are the repeats that every comparison is paired over.\n"
+            "Compare by another swept key. Each seed's scores are in runs.csv."
+        )
     if not swept:
         raise InputError(f"cannot compare by {key!r}: the latest sweep varied nothing.")
     if key not in swept:

@@ -8,6 +8,7 @@ from bpexp.analysis.differences import ALL_PAIRS
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.verdict import Section
 from bpexp.analysis.wording import label, score
+from bpexp.backprop.formulas import LOSS_FORMULAS, RULE_FORMULAS, SURROGATES
 from bpexp.data.wording import count
 
 _SETTINGS = (
@@ -28,12 +29,11 @@ _SETTINGS = (
 )
 _LISTED = 24  # values of one key
 
-_LOSSES = {
-    ("sigmoid", "cross_entropy"): "C = −Σ [y log a + (1 − y) log(1 − a)], δ = a − y",
-    ("sigmoid", "squared_error"): "C = ½ Σ (a − y)², δ = (a − y) a (1 − a)",
-    ("softmax", "cross_entropy"): "C = −Σ y log a, δ = a − y",
-    ("softmax", "squared_error"): "C = ½ Σ (a − y)², δ = a ⊙ (e − Σ a e) with e = a − y",
-    ("linear", "squared_error"): "C = ½ Σ (z − y)², δ = z − y",
+# A study records a plug-in's name, but neither its formula nor what it declared.
+_PLUGINS = {
+    "activation": "If it declares a surrogate derivative, that is σ′, in training and in any check.",
+    "loss": "It gives C and ∂C/∂a.",
+    "rule": "It stands in for Wᵀ δ. If it is declared approximate, any check covers the output layer only.",
 }
 
 
@@ -51,7 +51,9 @@ def methods(findings: Findings) -> list[Section]:
 def _data(findings: Findings) -> Iterator[str]:
     for each in findings.grid.yardsticks:
         card = each.card
-        always = "the mean has an RMSE of" if card.regression else "the largest class scores"
+        always = (
+            "the training mean has a mean test RMSE of" if card.regression else "the largest class scores"
+        )
         yield (
             f"{' '.join(map(label, card.notes))} Always answering with {always} {score(each.baseline, each)}."
         )
@@ -73,20 +75,41 @@ def _grid(findings: Findings) -> Iterator[str]:
 
 
 def _training(findings: Findings) -> Iterator[str]:
-    runs = findings.study.latest_runs
+    entries = map(findings.study.entry, findings.study.latest_runs["id"])
+    recipes = dict.fromkeys(entry.plan.runs[entry.place].recipe for entry in entries)
     yield (
         "Each layer computes z = W a + b and a = σ(z). A row's loss C is summed over the output units, and a "
-        "batch's loss is the mean over its rows. At the output, δ = ∂C/∂z."
+        "batch's loss is the mean over its rows. At the output, δ = ∂C/∂z. In every layer, the optimizer is "
+        "given δˡ for bˡ and δˡ aˡ⁻¹ᵀ for Wˡ."
     )
-    for pair in dict.fromkeys(zip(runs["output"], runs["loss"], strict=True)):
-        if pair in _LOSSES:
-            yield f"{pair[1]} on {pair[0]} outputs: {_LOSSES[pair]}."
-    yield "Backpropagation: δˡ = (Wˡ⁺¹ᵀ δˡ⁺¹) ⊙ σ′(zˡ), ∂C/∂bˡ = δˡ and ∂C/∂Wˡ = δˡ aˡ⁻¹ᵀ."
-    errors = runs["grad_error"].dropna()
-    if len(errors):
+    for output, loss in dict.fromkeys((recipe.output, recipe.loss) for recipe in recipes):
+        if formulas := LOSS_FORMULAS.get((output, loss)):
+            yield f"{loss} on {output} outputs: {', '.join(formulas)}."
+    for rule in dict.fromkeys(recipe.rule for recipe in recipes if recipe.hidden):
+        if rule in RULE_FORMULAS:
+            caution = "" if rule == "backprop" else " This is not the gradient."
+            yield f"{rule}, in hidden layers: {RULE_FORMULAS[rule]}.{caution}"
+    for name, surrogate in SURROGATES.items():
+        if any(name in recipe.activation for recipe in recipes):
+            yield (
+                f"{name} has a surrogate: σ′ is {surrogate}, in training and in any check. From such a layer "
+                "down, δ is not the true gradient."
+            )
+    for kind, name, _ in dict.fromkeys(plugin for recipe in recipes for plugin in recipe.plugins):
+        yield f"The {kind} {label(name)} is a plug-in, defined by its own code. {_PLUGINS[kind]}"
+    yield from _checks(findings)
+
+
+def _checks(findings: Findings) -> Iterator[str]:
+    checked = findings.study.latest_runs.dropna(subset="grad_error")
+    for rule, errors in checked["grad_error"].groupby(checked["rule"].fillna(""), sort=False):
+        scope = "in the output layer only" if rule in RULE_FORMULAS else "in the layers declared exact"
+        if rule in ("", "backprop"):
+            scope = "in every layer"
+        which = f"under {label(str(rule))}" if rule else "with no hidden layer"
         yield (
-            f"The gradients of {count(len(errors), 'run')} were checked against torch.autograd on their own "
-            f"weights. The largest relative error was {errors.max():.1e}."
+            f"{count(len(errors), 'run')} {which}: checked against torch.autograd on the run's own weights, "
+            f"{scope}. The largest relative error was {errors.max():.1e}."
         )
 
 
@@ -98,19 +121,21 @@ def _statistics(findings: Findings) -> Iterator[str]:
             "regression). Ties go to the lower validation loss. Test rows play no part in the choice."
         )
     yield (
-        f"The common level lies {yardstick.LEVEL:.0%} of the way from the baseline to the best final "
-        "validation score of any run with that seed and data set. A setting's speed is the first epoch at "
-        "which any of its rates reaches the level. A setting that never does counts as one epoch past the "
-        "budget."
+        f"The common level lies {yardstick.LEVEL:.0%} of the way from a seed's validation baseline to the "
+        "best final validation score of any run with that seed and data set, and is never worse than the "
+        "baseline. A setting's speed is the first epoch at which any of its rates reaches the level. A miss "
+        "counts as one epoch past the budget. So an arm with a miss cannot win on speed, and the interval "
+        "has one end only; if both arms have one, there is no interval."
     )
     if findings.differences:
         yield from _tests(findings)
     yield (
         f"A classifier is at chance if its mean test accuracy is within {yardstick.CHANCE_ERRORS} binomial "
         f"standard errors of the baseline, and under {yardstick.CHANCE_CAP:.0%} of the way from there to "
-        f"100%; a regression, if its RMSE is at least {yardstick.CHANCE_RMSE:.0%} of the baseline's. A "
-        f"setting is still improving if its validation error and loss were both {progress.GAIN:.0%} lower "
-        f"in the last {progress.WINDOW:.0%} of the epochs than in the {progress.WINDOW:.0%} before."
+        f"100%; a regression, if its RMSE is at least {yardstick.CHANCE_RMSE:.0%} of the baseline's on the "
+        "same rows. A setting is still improving if its validation error and loss were both "
+        f"{progress.GAIN:.0%} lower in the last {progress.WINDOW:.0%} of the epochs than in the "
+        f"{progress.WINDOW:.0%} before."
     )
 
 

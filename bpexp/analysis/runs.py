@@ -17,6 +17,8 @@ class Run:
     val_loss: float
     val: float  # accuracy, or RMSE in a regression
     test: float
+    val_baseline: float  # the scores of always answering with the largest class, or with the training mean
+    test_baseline: float
     balanced: float  # test accuracy with every class weighted alike; NaN unless the classes are unbalanced
 
     @classmethod
@@ -31,6 +33,8 @@ class Run:
             val_loss=row["val_loss"],
             val=row.get(f"val_{metric}", math.nan),
             test=row.get(f"test_{metric}", math.nan),
+            val_baseline=row["val_baseline_rmse"] if card.regression else card.majority,
+            test_baseline=row["test_baseline_rmse"] if card.regression else card.majority,
             balanced=row.get("test_balanced_accuracy", math.nan),
         )
 

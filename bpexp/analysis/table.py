@@ -16,7 +16,7 @@ from bpexp.analysis.yardstick import Yardstick
 
 DIFFERENCE_COLUMNS = (
     *("measure", "arm", "reference", "seeds", "difference", "low", "high"),
-    *("p", "p_holm", "outcome", "winner"),
+    *("p", "p_holm", "outcome", "winner", "arm_missed", "reference_missed"),
 )
 
 
@@ -85,6 +85,7 @@ def _difference_row(difference: Difference) -> list[Any]:
         *(estimate.mean, estimate.low, estimate.high, estimate.p, difference.p_holm),
         difference.outcome.value,
         *winner,
+        *(difference.missed.get(side, 0) for side in (difference.arm, difference.reference)),
     ]
 
 

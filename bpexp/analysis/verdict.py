@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from bpexp.analysis.caveats import caveats
 from bpexp.analysis.differences import Difference, Measure, Outcome
@@ -34,20 +35,23 @@ class Section:
     lines: list[str]
 
 
-def verdict(findings: Findings) -> list[Section]:
+def verdict(findings: Findings, out: Path | None = None) -> list[Section]:
+    """Commands name the study as `out`. Without it they keep the path as typed, as a shared file should."""
     by_measure = defaultdict(list)
-    for difference in findings.differences:
+    for difference in () if findings.grid.all_diverged else findings.differences:
         by_measure[difference.measure].append(difference)
     sections = [_section(findings, by_measure[measure]) for measure in Measure if measure in by_measure]
     sections = sections or [Section("No comparison", [_why_none(findings.grid)])]
     if findings.grid.key == "lr" and (leaders := findings.grid.leaders()):
         best = first_few([describe(leader.values) for leader in leaders], LINES)
         sections.insert(0, Section("Best rate on validation", [f"{best}."]))
-    notes = caveats(findings)
+    notes = caveats(findings, out)
     return [*sections, Section("Read with care", notes)] if notes else sections
 
 
 def _why_none(grid: Grid) -> str:
+    if grid.all_diverged:
+        return "Every run diverged."
     if len(grid.yardsticks) > 1:
         return "Scores on different data sets are listed side by side, and never pooled or paired."
     if grid.key:
@@ -96,10 +100,10 @@ def _summary(findings: Findings, differences: Sequence[Difference]) -> list[str]
 def _tally(findings: Findings, wins: Sequence[Difference]) -> str:
     clearest = wins[0]
     if not clearest.arm.context:
-        return f"{_win(findings, clearest, name_loser=True)}."
+        return f"{_win(clearest, name_loser=True)}."
     winner, loser = (arm_name(side.arm) for side in clearest.ranked)
     verb = "learns faster than" if clearest.measure is Measure.SPEED else "beats"
-    size, interval = _lead(findings, clearest)
+    size, interval = _lead(clearest)
     return (
         f"{winner} {verb} {loser} in {len(wins):,} of {len(findings.grid.contexts()):,} settings, "
         f"most clearly at {describe(clearest.arm.context)}: {size} ({interval})."
@@ -109,11 +113,14 @@ def _tally(findings: Findings, wins: Sequence[Difference]) -> str:
 def _finding(findings: Findings, difference: Difference, name_loser: bool) -> str:
     outcome = difference.outcome
     if outcome is Outcome.DETECTED:
-        return _win(findings, difference, name_loser)
-    if outcome not in (Outcome.UNDETECTED, Outcome.SURVIVORS, Outcome.ONE_SEED):
+        return _win(difference, name_loser)
+    if outcome is Outcome.MISSED and math.isnan(difference.estimate.mean):
+        return f"{outcome} ({_misses(difference)})"
+    if outcome not in (Outcome.UNDETECTED, Outcome.SURVIVORS, Outcome.ONE_SEED, Outcome.MISSED):
         return outcome.value
     estimate = -difference.estimate if difference.measure is Measure.SPEED else difference.estimate
-    size = _amount(difference, estimate.mean, "+z") + _UNITS[difference.measure]
+    bound = "at most " if difference.arm in difference.missed else "at least " if difference.missed else ""
+    size = bound + _amount(difference, estimate.mean, "+z") + _UNITS[difference.measure]
     if outcome is Outcome.ONE_SEED:
         return f"{outcome} ({size})"
     words = outcome.value
@@ -122,9 +129,9 @@ def _finding(findings: Findings, difference: Difference, name_loser: bool) -> st
     return f"{words} ({size}, {_interval(difference, estimate, '+')})"
 
 
-def _win(findings: Findings, difference: Difference, name_loser: bool) -> str:
+def _win(difference: Difference, name_loser: bool) -> str:
     winner, loser = (arm_name(side.arm) for side in difference.ranked)
-    size, interval = _lead(findings, difference)
+    size, interval = _lead(difference)
     if difference.measure is Measure.SPEED:
         claim = f"learns {size} as {loser}" if name_loser else f"learns {size}"
     else:
@@ -132,20 +139,27 @@ def _win(findings: Findings, difference: Difference, name_loser: bool) -> str:
     return f"{winner} {claim} ({interval})"
 
 
-def _lead(findings: Findings, difference: Difference) -> tuple[str, str]:
+def _lead(difference: Difference) -> tuple[str, str]:
     """How far the winner is ahead, and the interval of that."""
     lead = difference.estimate if difference.estimate.mean > 0 else -difference.estimate
     size = _amount(difference, lead.mean) + _UNITS[difference.measure]
-    never_arrived = [math.inf in findings.progress[side].epochs.values() for side in difference.ranked]
-    bounded = difference.measure is Measure.SPEED and never_arrived == [False, True]
-    return f"at least {size}" if bounded else size, _interval(difference, lead)
+    return f"at least {size}" if difference.missed else size, _interval(difference, lead)
 
 
 def _interval(difference: Difference, estimate: Estimate, sign: str = "") -> str:
     low, high = (_amount(difference, end, sign) for end in (estimate.low, estimate.high))
+    if difference.missed:
+        end = f"{low} or more" if math.isnan(estimate.high) else f"{high} or less"
+        return f"95% CI {end}; {_misses(difference)}"
     seeds = len(difference.by_seed)
     all_seeds = seeds == len(difference.arm.by_seed | difference.reference.by_seed)
     return f"95% CI {low} to {high}" + ("" if all_seeds else f", on {seeds} seeds")
+
+
+def _misses(difference: Difference) -> str:
+    (name, seeds), *others = ((arm_name(side.arm), n) for side, n in difference.missed.items())
+    first = f"{name} missed the level on {seeds:,} of {len(difference.by_seed):,} seeds"
+    return first + "".join(f", and {other} on {n:,}" for other, n in others)
 
 
 def _amount(difference: Difference, value: float, sign: str = "") -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from bpexp.analysis.runs import Run, metric_of
+from bpexp.analysis.statistics import mean_and_deviation
 from bpexp.data.card import Card
 
 LEVEL = 0.9  # speed is the time taken to go this share of the way from the baseline to the best score
@@ -18,16 +19,18 @@ CHANCE_CAP = 0.25  # which with a handful of test rows may reach no further than
 @dataclass(frozen=True, eq=False)
 class Yardstick:
     card: Card
-    baseline: float  # the score of always answering with the largest class, or with the mean
+    baseline: float  # the test baseline, as the mean over seeds
     levels: dict[int, float]  # by seed, the validation score that every setting races to
 
     @classmethod
     def of(cls, card: Card, runs: Sequence[Run]) -> Self:
         done = [run for run in runs if run.done]
-        baseline = _rmse_of_the_mean(card, done) if card.regression else card.majority
         worst_first = sorted(done, key=lambda run: run.val, reverse=card.regression)
-        best = {run.seed: run.val for run in worst_first}
-        return cls(card, baseline, {seed: baseline + LEVEL * (top - baseline) for seed, top in best.items()})
+        best = {run.seed: run for run in worst_first}
+        baseline = card.majority
+        if card.regression:
+            baseline, _ = mean_and_deviation([run.test_baseline for run in best.values()])
+        return cls(card, baseline, {seed: _level(run, card) for seed, run in best.items()})
 
     @property
     def metric(self) -> str:
@@ -62,7 +65,7 @@ class Yardstick:
         card, rows = self.card, self.card.sizes[2]
         score = statistics.fmean(run.test for run in runs)
         if card.regression:
-            return score >= CHANCE_RMSE * self.baseline
+            return score >= CHANCE_RMSE * statistics.fmean(run.test_baseline for run in runs)
         if not card.unbalanced:
             return _like_guessing(score, self.baseline, rows)
         # Class weights trade accuracy for balanced accuracy, so either may show that something was learned.
@@ -75,7 +78,7 @@ def _like_guessing(accuracy: float, chance: float, rows: int) -> bool:
     return accuracy <= chance + min(noise, CHANCE_CAP * (1 - chance))
 
 
-def _rmse_of_the_mean(card: Card, done: Sequence[Run]) -> float:
-    """The target's deviation: the loss is ½ Σ error² in units of it, and the RMSE is in the data's units."""
-    scales = [run.val / math.sqrt(2 * run.val_loss / card.outputs) for run in done if run.val_loss > 0]
-    return statistics.median(scales) if scales else math.nan
+def _level(best: Run, card: Card) -> float:
+    """Never worse than the seed's baseline, even if its best run is."""
+    better = min if card.regression else max
+    return better(best.val_baseline, best.val_baseline + LEVEL * (best.val - best.val_baseline))

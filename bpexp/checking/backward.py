@@ -63,6 +63,8 @@ def run_backward(backward: Backward, problem: Problem) -> Tensors:
 def _shaped(name: str, values: Any, like: list[Tensor]) -> list[Tensor]:
     if not isinstance(values, tuple | list) or len(values) != len(like):
         raise InputError(f"{name} must list one gradient for each of {len(like)} layers; got {_kind(values)}")
+    if missing := [i for i, value in enumerate(values) if value is None]:
+        raise InputError(f"{name}[{missing[0]}] is None, and must be that layer's gradient")
     gradients = [as_tensor(value, f"{name}[{i}]", like[i]) for i, value in enumerate(values)]
     got, wanted = ([list(tensor.shape) for tensor in tensors] for tensors in (gradients, like))
     if got == wanted:

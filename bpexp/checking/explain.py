@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bpexp.backprop.formulas import LOSS_FORMULAS
 from bpexp.backprop.network import Network
 from bpexp.checking.check import describe, prepare
 from bpexp.checking.masks import draw_masks
@@ -17,13 +18,6 @@ from bpexp.checking.stacked import run_core
 from bpexp.checking.steps import Fit, Training, by_hand, by_torch
 
 MOST_LINES = 16
-BP1 = {
-    ("sigmoid", "cross_entropy"): "δ = a − y   (σ′ cancels)",
-    ("softmax", "cross_entropy"): "δ = a − y   (the softmax's Jacobian cancels)",
-    ("sigmoid", "squared_error"): "δ = (a − y) a (1 − a)",
-    ("softmax", "squared_error"): "δ = a ⊙ (e − Σ a e),  e = a − y",
-    ("linear", "squared_error"): "δ = a − y",
-}
 
 
 def explain(net: Network, x: Any, y: Any, training: Training, fit: Fit) -> str:
@@ -60,7 +54,7 @@ class _Step:
 
     def backward(self) -> Iterator[str]:
         top, rule = self.trace.layers[-1], self.stack.learning_rule()
-        formula = BP1.get((self.stack.output, self.training.loss), "δ = ∂C/∂z")
+        _, formula = LOSS_FORMULAS.get((self.stack.output, self.training.loss), ("", "δ = ∂C/∂z"))
         columns: dict[str, Tensor | None] = {"a": top.a, "y": self.problem.y}
         yield self._delta(f"BP1, layer {len(self.layers)}:  {formula}", len(self.layers), columns)
         sent = f"{self.stack.rule}(δ)" if rule.needs_feedback else "Wᵀ δ"
@@ -99,7 +93,8 @@ class _Step:
             name, decay = ("W", training.weight_decay) if place.tensor == "weights" else ("b", 0)
             gradient = f"(∂C/∂{name} + {decay:g} {name})" if decay else f"∂C/∂{name}"
             rate = training.lr * (training.lr_scales[place.layer - 1] if training.lr_scales else 1)
-            how = f"{name} ← {name} − η {gradient}" if training.optimizer == "sgd" else training.optimizer
+            plain = training.optimizer == "sgd"
+            how = f"{name} ← {name} − η {gradient}" if plain else f"{name} by {training.optimizer}"
             before = getattr(self.problem, place.tensor)[place.layer - 1]
             columns = {name: before, f"∂C/∂{name}": self.own[place], f"new {name}": after[place]}
             columns["torch.optim"] = right[place]

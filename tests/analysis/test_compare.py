@@ -18,6 +18,10 @@ def accuracy(comparison):
     return comparison.differences.query("measure == 'test_accuracy'")
 
 
+def speed(comparison):
+    return comparison.differences.set_index("measure").loc["log2_epochs"]
+
+
 def cross_entropy_ahead(loss, seed, **_):
     return {"test_accuracy": 0.9 + WOBBLE[seed] if loss == "cross_entropy" else 0.7}
 
@@ -110,7 +114,35 @@ def test_an_arm_that_never_arrives_gives_a_lower_bound(dictated):
 
     comparison = compare(dictated({"loss": LOSSES, "seed": SEEDS}, result))
     assert comparison.table["epochs_to_level"].tolist() == [math.inf, 17]
-    assert "cross_entropy learns at least 3.0 times as fast" in comparison.verdict
+    row = speed(comparison)
+    assert math.isnan(row["low"])
+    assert (row["arm_missed"], row["reference_missed"]) == (0, 10)
+    assert (
+        f"cross_entropy learns at least 3.0 times as fast (95% CI {2 ** -row['high']:.1f} or more; "
+        "squared_error missed the level on 10 of 10 seeds)"
+    ) in comparison.verdict
+
+
+@pytest.mark.parametrize(("misser", "open_end"), [("cross_entropy", "high"), ("squared_error", "low")])
+def test_an_arm_that_missed_the_level_cannot_win_on_speed(dictated, misser, open_end):
+    def result(loss, seed):
+        return {"arrives": 50} if loss != misser else {"arrives": 2} if seed else {"val_accuracy": 0.6}
+
+    comparison = compare(dictated({"loss": LOSSES, "seed": SEEDS}, result))
+    row = speed(comparison)
+    assert row["p_holm"] < 0.05  # it would win, were the miss an arrival at epoch 51
+    assert set(row.index[row.isna()]) == {open_end, "winner"}
+    assert f"{misser} missed the level on 1 of 10 seeds" in comparison.verdict
+    assert ("(at most" if open_end == "high" else "(at least") in comparison.verdict
+
+
+def test_no_interval_if_both_arms_missed_the_level(dictated):
+    def result(loss, seed):
+        return {"arrives": 99 if seed < (6 if loss == "squared_error" else 1) else 5}
+
+    comparison = compare(dictated({"loss": LOSSES, "seed": SEEDS}, result))
+    assert speed(comparison)[["difference", "low", "high", "p", "winner"]].isna().all()
+    assert "(cross_entropy missed the level on 1 of 10 seeds, and squared_error on 6)" in comparison.verdict
 
 
 def test_a_short_budget_is_not_mistaken_for_speed(dictated):
@@ -165,8 +197,8 @@ def test_an_arm_cannot_win_on_the_seeds_that_it_survived(dictated, unstable, win
 def test_a_sweep_in_which_everything_diverged(dictated):
     comparison = compare(dictated({"loss": LOSSES, "lr": [1, 3], "seed": [0, 1]}, lambda **_: DIVERGED))
     assert comparison.table["test_accuracy"].isna().all()
-    assert "8 of 8 runs diverged" in str(comparison)
-    assert "lr=0.1,0.3,1,3" in comparison.verdict
+    assert "Every run diverged" in str(comparison)
+    assert "lr=0.001,0.01,0.1 " in comparison.verdict
 
 
 @pytest.mark.parametrize(
@@ -221,6 +253,11 @@ def test_the_default_key(dictated, grid, key, rows):
 def test_a_key_that_was_not_swept_is_refused(dictated):
     with pytest.raises(InputError, match="Did you mean 'depth'"):
         compare(dictated({"depth": [1, 2]}), "dept")
+
+
+def test_seeds_cannot_be_compared(dictated):
+    with pytest.raises(InputError, match="seeds are the repeats"):
+        compare(dictated({"seed": SEEDS}), "seed")
 
 
 @pytest.mark.parametrize(("arms", "pairs"), [(3, 3), (8, 28), (30, 29)])

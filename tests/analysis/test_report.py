@@ -9,6 +9,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 
 import matplotlib as mpl
 import numpy as np
@@ -19,7 +20,12 @@ from scipy import stats
 
 import bpexp
 from bpexp.analysis.figures import FIGURES, plot
+from bpexp.analysis.methods import methods
 from bpexp.analysis.plots import style
+from bpexp.backprop.activations import ACTIVATIONS
+from bpexp.backprop.formulas import RULE_FORMULAS, SURROGATES
+from bpexp.backprop.plugins import PLUGINS
+from bpexp.backprop.rules import RULES
 
 LOSSES = "loss=squared_error,cross_entropy"
 FILES = ["=1+1.csv", "<img src=x onerror=alert(1)>.csv", "$a_{b$ 好瓜.csv"]
@@ -102,7 +108,7 @@ def test_a_new_report_drops_stale_figures_and_keeps_the_users_files(tmp_path):
     }
     (report / "mine.png").write_text("mine")
     comparison = sweep(tmp_path, "output=linear", "loss=squared_error", "lr=1e6", "epochs=5").report()
-    assert "1 of 1 run diverged" in comparison.verdict
+    assert "Every run diverged" in comparison.verdict
     assert {file.name for file in report.iterdir()} == own | {"mine.png"}
 
 
@@ -112,6 +118,79 @@ def test_the_command_that_extends_the_grid_does(tmp_path):
     extended = bpexp.sweep(*shlex.split(command)[2:], quiet=True)
     assert extended.path == study.path
     assert sorted(extended.runs["lr"]) == sorted([0.01, 0.03, 0.1, 0.3] * 2)
+
+
+def test_shared_files_hold_the_path_as_typed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study = sweep("study", LOSSES, "lr=0.01,0.03", "epochs=20")
+    assert f"out={study.path}" in study.report().verdict
+    page = (study.path / "report" / "index.html").read_text("utf-8")
+    assert re.search(r"To extend the grid:<pre>[^<]* out=study ", page)
+    assert not [file for file in (study.path / "report").iterdir() if bytes(tmp_path) in file.read_bytes()]
+
+
+def test_a_report_needs_no_torch(iris):
+    script = (
+        "import sys; from bpexp.cli.report import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, iris.path], check=True, capture_output=True)
+
+
+def training_methods(study):
+    return "\n".join(
+        next(part for part in methods(study.compare().findings) if part.title == "Training").lines
+    )
+
+
+def test_methods_says_what_each_rule_does_and_what_was_checked(tmp_path):
+    text = training_methods(sweep(tmp_path, "rule=feedback_alignment,direct_feedback", "epochs=1"))
+    assert all(part in text for part in ("(Bˡᵀ δˡ⁺¹)", "(Bˡᵀ δᴸ)"))
+    assert text.count("output layer only") == text.count("autograd") == 2
+    assert not any(word in text for word in ("backprop", "surrogate", "plug-in"))
+    text = training_methods(sweep(tmp_path, "activation=[tanh,threshold]", "depth=2", "epochs=1"))
+    assert all(part in text for part in ("(Wˡ⁺¹ᵀ δˡ⁺¹)", "in every layer", "threshold has a surrogate"))
+
+
+def test_methods_claims_no_formula_or_full_check_for_a_plug_in(tmp_path, monkeypatch):
+    class Signs:
+        approximate = True
+
+        def send_back(self, W, delta, feedback):
+            return W.sign().mT @ delta
+
+    monkeypatch.setitem(RULES, "signs", None)  # so that both entries go when the test ends
+    monkeypatch.setitem(PLUGINS, ("rule", "signs"), None)
+    bpexp.rule("signs")(Signs)
+    text = training_methods(sweep(tmp_path, "rule=signs", "epochs=1"))
+    assert "The rule signs is a plug-in" in text
+    assert not any(part in text for part in ("backprop", "⊙", "weights, in every layer"))
+
+
+def test_the_formulas_keep_up_with_the_built_in_parts():
+    rules = {name: rule.approximate for name, rule in RULES.items() if ("rule", name) not in PLUGINS}
+    assert rules == {name: name != "backprop" for name in RULE_FORMULAS}
+    surrogates = {name for name, part in ACTIVATIONS.items() if part.surrogate}
+    assert surrogates - {name for _, name in PLUGINS} == set(SURROGATES)
+
+
+@pytest.mark.parametrize("draw", range(4))
+def test_skewed_noise_is_at_chance_against_each_seeds_own_baseline(tmp_path, draw):
+    generator = np.random.default_rng(draw)
+    data = generator.normal(size=(150, 3)), generator.lognormal(0, 1, 150)
+    study = sweep(tmp_path, "depth=0,1", "seed=range(5)", "epochs=20", "lr=0.01,0.1", data=data)
+    comparison = study.compare()
+    assert "No better than chance: every setting." in comparison.verdict
+    baselines = study.runs.groupby("seed")[["val_baseline_rmse", "test_baseline_rmse"]].first()
+    assert comparison.table["baseline"][0] == pytest.approx(baselines["test_baseline_rmse"].mean())
+    (yardstick,) = comparison.findings.grid.yardsticks
+    assert all(level <= baselines["val_baseline_rmse"][seed] for seed, level in yardstick.levels.items())
+
+
+def test_a_regressions_colours_have_a_bar_and_ignore_an_outlier(tmp_path):
+    x = np.random.default_rng(0).uniform(size=(200, 2))
+    y = np.append(x[:-1, 0], 1000)
+    plane, bar = plot(sweep(tmp_path, "epochs=1", "lr=0.01", data=(x, y)), "decision_boundaries").axes
+    assert bar.get_ylim() == plane.images[0].get_clim() == pytest.approx((0, 1), abs=0.05)
 
 
 def test_a_run_that_a_setting_does_not_affect_serves_each_of_its_values(tmp_path):

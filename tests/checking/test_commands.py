@@ -157,6 +157,11 @@ def test_explain_reproduces_mazurs_example(run):
     assert second == pytest.approx([0.35891648, 0.408666186, 0.511301270, 0.561370121], abs=5e-9)
 
 
+def test_explain_says_which_tensor_an_optimizer_updates(run):
+    _, text = run("explain", "optimizer=adam")
+    assert all(text.count(f"Update, layer 2:  {name} by adam") == 1 for name in "Wb")
+
+
 @pytest.mark.parametrize(
     ("overrides", "heading"),
     [

@@ -1,9 +1,12 @@
 """What each setting's network answers across a plane of two features."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
+from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
@@ -14,6 +17,7 @@ from bpexp.analysis.plots.style import colour
 from bpexp.analysis.wording import describe, label
 
 STEPS = 160  # along each side of the plane
+PERCENTILES = (2, 98)  # of the target, at the colours' ends: an outlier would leave the rest all one colour
 
 
 def flat_settings(grid: Grid) -> list[Setting]:
@@ -37,25 +41,34 @@ def draw(findings: Findings) -> Figure:
         note=canvas.shown_note(len(shown), len(settings)),
     )
     figure, stacks = canvas.panels(layout)
-    for setting, (axes,) in zip(shown, stacks, strict=True):
-        _plane(axes, findings, setting)
+    planes = [axes for (axes,) in stacks]
+    for setting, axes in zip(shown, planes, strict=True):
+        values = _plane(axes, findings, setting)
+        if values and (axes is planes[-1] or not layout.shared):
+            owners = planes if layout.shared else [axes]
+            room = 0.15 if len(owners) > 1 else 0.25  # of the owners' width, for the bar and its labels
+            bar = figure.colorbar(values, ax=owners, extend="both", fraction=room, pad=0.03)
+            bar.set_label(canvas.shortened(label(setting.yardstick.card.targets[0]), 24))
     return figure
 
 
-def _plane(axes: Axes, findings: Findings, setting: Setting) -> None:
+def _plane(axes: Axes, findings: Findings, setting: Setting) -> AxesImage | None:
+    """Draw one panel. A regression returns its image, for a colour bar."""
     run, card = next(iter(setting.chosen.values())), setting.yardstick.card
     points = findings.study.points(run.id)
     if points is None or not len(points[0]):  # every row has a missing value
-        return
+        return None
     x, y = points[0].astype(float), points[1]
     across, up = (_side(column) for column in x.T)
     plane = np.stack(np.meshgrid(across, up), axis=-1)
     outputs = findings.study.outputs(run.id, plane.reshape(-1, 2)).reshape(STEPS, STEPS, -1)
     extent = (across[0], across[-1], up[0], up[-1])
     size = float(np.clip(900 / len(x), 4, 36))
+    values = None
     if card.regression:
-        scale = {"cmap": "viridis", "vmin": y[:, 0].min(), "vmax": y[:, 0].max()}
-        axes.imshow(outputs[..., 0], extent=extent, origin="lower", aspect="auto", alpha=0.6, **scale)
+        low, high = np.percentile(y[:, 0], PERCENTILES)
+        scale: dict[str, Any] = {"cmap": "viridis", "norm": Normalize(low, high)}
+        values = axes.imshow(outputs[..., 0], extent=extent, origin="lower", aspect="auto", **scale)
         axes.scatter(x[:, 0], x[:, 1], size, y[:, 0], edgecolors="white", linewidths=0.25, **scale)
     else:
         palette = to_rgba_array([colour(index) for index in range(card.outputs)])
@@ -72,6 +85,7 @@ def _plane(axes: Axes, findings: Findings, setting: Setting) -> None:
     for axis, feature in zip((axes.xaxis, axes.yaxis), card.features, strict=True):
         axis.set_label_text(canvas.shortened(label(feature), 24))
         axis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+    return values
 
 
 def _side(column: np.ndarray) -> np.ndarray:
