@@ -93,9 +93,11 @@ class Grid:
     def leaders(self) -> list[Setting]:
         """In each context, the best arm on validation among those with a result on the most seeds."""
 
-        def rank(setting: Setting) -> tuple[int, float]:
-            scores = [setting.yardstick.sign * run.val for run in setting.chosen.values()]
-            return len(scores), sum(scores)
+        def rank(setting: Setting) -> tuple[int, float, float]:
+            runs = setting.chosen.values()
+            score = sum(setting.yardstick.sign * run.val for run in runs)
+            # Equal counts of right rows must tie, in whatever order they were summed; the loss then decides.
+            return len(runs), float(f"{score:.12g}"), -sum(run.val_loss for run in runs)
 
         return [leader for arms in self.contexts() if (leader := max(arms, key=rank)).chosen]
 
