@@ -40,7 +40,7 @@ def test_the_rate_is_chosen_on_validation_whatever_the_test_rows_say(dictated):
 @pytest.mark.parametrize("best", [0.1, 0.3, 1])
 def test_among_rates_that_tie_on_validation_the_lowest_loss_is_named(dictated, best):
     study = dictated({"lr": [0.1, 0.3, 1]}, lambda lr: {"val_accuracy": 1.0, "val_loss": abs(lr - best)})
-    assert f"validation: lr={best}" in str(compare(study))
+    assert f"Best rate on validation\n  lr={best}." in str(compare(study))
 
 
 def test_each_arm_and_seed_has_its_own_rate_and_ties_go_to_the_lower_loss(dictated):
