@@ -7,7 +7,7 @@ each of which works in place or has a form with `out=`.
 
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -96,10 +96,16 @@ def _synchronizes(action: Action) -> bool:
     return any("called a synchronizing" in str(warning.message) for warning in caught)
 
 
+@cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """The same one for every capture: cuBLAS keeps 32 MB for each stream that it has seen."""
+    return torch.cuda.Stream(device)
+
+
 def _capture(action: Action) -> torch.cuda.CUDAGraph:
     # Not `torch.cuda.graph`: it waits for the GPU and empties the allocator's cache every time.
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(_side_stream(torch.cuda.current_device())):
         graph.capture_begin(capture_error_mode="thread_local")
         try:
             action()

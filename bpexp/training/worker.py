@@ -1,5 +1,6 @@
 """What runs on a core, a GPU or another machine: a few seconds of one stack at a time, on plain data."""
 
+import gc
 import sys
 import traceback
 from collections.abc import Sequence
@@ -40,9 +41,16 @@ class Worker:
             key: lru_cache(max(16, 10_000_000 // len(data.x)))(data.split) for key, data in datasets.items()
         }
         self._trainer: Trainer | None = None
+        self._crashed = False
 
     def advance(self, plan: Plan, state: State | None) -> Progress | Crash:
         trainer, self._trainer = self._trainer, None
+        if self._crashed and self.device.type == "cuda":
+            # Memory may have run out. Old trainers hold theirs in reference cycles, and while a graph is
+            # being captured the allocator can't fall back on its cache.
+            gc.collect()
+            torch.cuda.empty_cache()
+        self._crashed = True  # until it is known not to have
         try:
             for plugin in self.plugins:  # every time: on a cluster, another sweep may use the same name
                 plugin.install()
@@ -55,7 +63,7 @@ class Worker:
                 progress = trainer.advance(SECONDS)
         except (Exception, SystemExit) as error:
             return Crash(f"{type(error).__name__}: {error}".splitlines()[0], traceback.format_exc())
-        self._trainer = None if progress.results else trainer
+        self._trainer, self._crashed = None if progress.results else trainer, False
         return progress
 
 
