@@ -5,8 +5,10 @@ set of buffers serves every step, and a batch can be widened to a size that mult
 """
 
 import math
+import weakref
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -73,7 +75,7 @@ class Batches:
     def run(self, work: Callable[[int], None], prepare: Callable[[int], None] | None = None) -> None:
         """One pass. For each block, call `prepare` and then `work` with its number of steps.
 
-        `work` must be the same in every pass, since it is replayed.
+        `work` must be the same method in every pass, since it is replayed.
         """
         for start in range(0, self.steps, self.block):
             steps, fetch = min(self.block, self.steps - start), not self._held
@@ -83,7 +85,9 @@ class Batches:
             if prepare:
                 prepare(steps)
             if (steps, fetch) not in self._replays:
-                self._replays[steps, fetch] = replayed(partial(self._block, work, steps, fetch), self.device)
+                # Held weakly: in a cycle, a finished stack's buffers would wait for the garbage collector.
+                block = partial(Batches._block, weakref.proxy(self), weakref.WeakMethod(work), steps, fetch)
+                self._replays[steps, fetch] = replayed(block, self.device)
             self._replays[steps, fetch]()
             self._courtesy.check()
         self._held = self.block == self.steps  # a single block stays until the order changes
@@ -92,10 +96,10 @@ class Batches:
         """The weighted sum over a block's rows: [steps, runs, rows] -> [runs]."""
         return (values * self._weight[: len(values)]).sum((0, 2))
 
-    def _block(self, work: Callable[[int], None], steps: int, fetch: bool) -> None:
+    def _block(self, work: Callable[[], Any], steps: int, fetch: bool) -> None:
         if fetch:
             self.source.gather(self._index[:steps], self._x[:steps, :, :, :-1], self.y[:steps])
-        work(steps)
+        work()(steps)
 
     def _by_step(self, values: Tensor) -> Tensor:
         """[groups, count] -> [steps, groups, rows]"""

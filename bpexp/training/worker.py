@@ -46,7 +46,7 @@ class Worker:
     def advance(self, plan: Plan, state: State | None) -> Progress | Crash:
         trainer, self._trainer = self._trainer, None
         if self._crashed and self.device.type == "cuda":
-            # Memory may have run out. Old trainers hold theirs in reference cycles, and while a graph is
+            # Memory may have run out. The exception's frames may still hold some, and while a graph is
             # being captured the allocator can't fall back on its cache.
             gc.collect()
             torch.cuda.empty_cache()

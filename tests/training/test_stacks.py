@@ -1,5 +1,6 @@
 """A run in a stack is the run alone, and the run that plain PyTorch would do."""
 
+import gc
 import re
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.testing import assert_close
 from bpexp import Network
 from bpexp.data.load import from_arrays, load
 from bpexp.data.options import DataOptions
+from bpexp.training.batches import Batches
 from bpexp.training.shuffling import Shuffler
 
 METRICS = ["train_loss", "val_loss", "val_accuracy", "test_accuracy"]
@@ -193,6 +195,16 @@ def test_watching_a_run_doesnt_change_it(sweep):
     assert_close(weights_of(watched, run_id), weights_of(unwatched, run_id), rtol=0, atol=0)
     assert watched.curves([run_id], "check/grad_error")[run_id][0].tolist() == [0, 2, 4, 6]
     assert np.isnan(unwatched.runs.grad_error[0])
+
+
+def test_a_finished_stacks_buffers_are_freed_without_the_garbage_collector(sweep, device):
+    gc.collect()
+    gc.disable()
+    try:
+        sweep(f"depth=1,2 dropout=0.1 keep=best epochs=3 workers=1 device={device}")
+        assert not [each for each in gc.get_objects() if type(each) is Batches]
+    finally:
+        gc.enable()
 
 
 def test_results_dont_depend_on_the_workers_or_the_wording(sweep):
