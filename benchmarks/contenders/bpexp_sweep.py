@@ -1,8 +1,8 @@
 """bpexp as its users call it, with every default on but the report."""
 
-import bpexp.api
 from hydra.core.override_parser.types import Quote, QuotedString
 
+import bpexp.api
 from benchmarks.job import Job, Timing, stopwatch
 from benchmarks.torch_device import peak_gpu_bytes, start_device
 
