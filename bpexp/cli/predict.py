@@ -28,8 +28,8 @@ def main(argv: list[str]) -> int:
     table = study.predict(arguments.file, run_id)
     if classes := study.card(run_id).classes:
         table["prediction"] = table["prediction"].map(
-            {c: as_text(c) if isinstance(c, str) else c for c in classes}
+            {c: as_text(c) if isinstance(c, str) else str(c) for c in classes}
         )
     print(f"Predicting with run {run_id}.", file=sys.stderr)
-    table.to_csv(sys.stdout, index=False, float_format=None if classes else "%.9g", lineterminator="\n")
+    table.to_csv(sys.stdout, index=False, float_format="%.7g" if classes else None, lineterminator="\n")
     return 0
