@@ -135,8 +135,13 @@ class RMSprop(Optimizer):
     def update(self, layers: list[Layer]) -> None:
         for i, layer in enumerate(layers):
             g = self._gradient(i, layer)
-            root = self._root_mean_square(i, g, out=torch.empty_like(g)).add_(self.numbers["eps"])
+            root = self._root_mean_square(i, g, out=self._roots[i]).add_(self.numbers["eps"])
             layer.weights.addcmul_(g.div_(root), self.rate[i], value=-1)
+
+    @cached_property
+    def _roots(self) -> list[Tensor]:
+        """Made once: a recording would keep a new buffer for every step of its block."""
+        return [torch.empty_like(w) for w in self.weights]
 
     def _root_mean_square(self, i: int, g: Tensor, out: Tensor) -> Tensor:
         v = self.state[f"square.{i}"].lerp_(torch.mul(g, g, out=out), self.fresh2)
