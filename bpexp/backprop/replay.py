@@ -24,7 +24,7 @@ def replayed(action: Action, device: torch.device) -> Action:
 
 
 class Taped:
-    """On a CPU: notes the ops of its second call, and from then on runs just those."""
+    """Notes the ops of its second call, and from then on runs just those."""
 
     def __init__(self, action: Action) -> None:
         self.action, self.ops, self.recurs = action, list[Action](), False

@@ -50,7 +50,7 @@ class Worker:
             # being captured the allocator can't fall back on its cache.
             gc.collect()
             torch.cuda.empty_cache()
-        self._crashed = True  # until it is known not to have
+        self._crashed = False
         try:
             for plugin in self.plugins:  # every time: on a cluster, another sweep may use the same name
                 plugin.install()
@@ -62,8 +62,9 @@ class Worker:
                     trainer = Trainer(plan, self.datasets[key], splits, self.device, state)
                 progress = trainer.advance(SECONDS)
         except (Exception, SystemExit) as error:
+            self._crashed = True
             return Crash(f"{type(error).__name__}: {error}".splitlines()[0], traceback.format_exc())
-        self._trainer, self._crashed = None if progress.results else trainer, False
+        self._trainer = None if progress.results else trainer
         return progress
 
 
