@@ -23,7 +23,7 @@ def main() -> int:
     parser = _parser()
     args = parser.parse_args()
     names = args.workloads or [name for name, w in WORKLOADS.items() if w.device == args.device]
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the card at start
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the info at start
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     try:
         races = [_race(WORKLOADS[name], args) for name in names]
@@ -49,9 +49,9 @@ def _race(workload: Workload, args: argparse.Namespace) -> Race:
     workload = replace(workload, epochs=args.epochs or workload.epochs)
     path = str(args.mnist.resolve()) if args.mnist and workload.data == "mnist" else None
     data = DataOptions(name=workload.data, path=path)
-    card = load(data).card  # this also downloads and warms the files, so no contender pays for being first
+    info = load(data).info  # this also downloads and warms the files, so no contender pays for being first
     names = ["bpexp", *(peer for peer in workload.peers if peer in args.peers)]
-    return Race(workload, data, args.device, workload.flops(card), args.timeout, {n: Entry() for n in names})
+    return Race(workload, data, args.device, workload.flops(info), args.timeout, {n: Entry() for n in names})
 
 
 def _survey(args: argparse.Namespace) -> Hardware:

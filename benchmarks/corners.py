@@ -17,7 +17,7 @@ import torch
 
 import bpexp
 import bpexp.api
-from bpexp.records.recipe import Recipe
+from bpexp.config.run_config import RunConfig
 
 _SEEDS, _PLUGINS = "seed=range(10)", f"plugins={Path(__file__).parents[1] / 'examples' / 'plugins.py'}"
 CORNERS = {
@@ -49,13 +49,13 @@ CORNERS = {
 _OPTIMIZERS = {"sgd": torch.optim.SGD, "momentum": torch.optim.SGD, "nesterov": torch.optim.SGD}
 
 
-def autograd_seconds(study: bpexp.Study, run_id: str, recipe: Recipe) -> float:
+def autograd_seconds(study: bpexp.Study, run_id: str, config: RunConfig) -> float:
     """For one run, with a validation after each epoch. Adam stands in for what torch lacks."""
-    model, card = study.network(run_id).to_torch()[:-1], study.card(run_id)
-    (train, val, _), dtype = card.sizes, getattr(torch, recipe.dtype)
-    x, y = torch.randn(train, len(card.features), dtype=dtype), torch.randint(card.outputs, (train,))
-    optimizer = _OPTIMIZERS.get(recipe.optimizer, torch.optim.Adam)(model.parameters(), 1e-3)
-    batches, times = torch.randperm(train).split(recipe.batch_rows(train)), []
+    model, info = study.network(run_id).to_torch()[:-1], study.info(run_id)
+    (train, val, _), dtype = info.sizes, getattr(torch, config.dtype)
+    x, y = torch.randn(train, len(info.features), dtype=dtype), torch.randint(info.outputs, (train,))
+    optimizer = _OPTIMIZERS.get(config.optimizer, torch.optim.Adam)(model.parameters(), 1e-3)
+    batches, times = torch.randperm(train).split(config.batch_rows(train)), []
     for rows in (batches * 30)[:30]:
         start = time.perf_counter()
         optimizer.zero_grad()
@@ -65,7 +65,7 @@ def autograd_seconds(study: bpexp.Study, run_id: str, recipe: Recipe) -> float:
     start = time.perf_counter()
     with torch.no_grad():
         torch.nn.functional.cross_entropy(model(x[:val]), y[:val])
-    return recipe.epochs * (time.perf_counter() - start + len(batches) * float(np.median(times)))
+    return config.epochs * (time.perf_counter() - start + len(batches) * float(np.median(times)))
 
 
 def measure(name: str, out: str) -> None:
@@ -76,10 +76,10 @@ def measure(name: str, out: str) -> None:
     start = time.perf_counter()
     given = overrides[1:] if data else ["data=digits", *overrides]
     study = bpexp.sweep(*given, f"out={out}", "report=false", "device=cpu", data=data, quiet=True)
-    seconds, recipes = time.perf_counter() - start, {i: study.entry(i).run.recipe for i in study.runs.id}
-    first = {recipe: run_id for run_id, recipe in recipes.items()}
-    plain = sum(n * autograd_seconds(study, first[r], r) for r, n in Counter(recipes.values()).items())
-    print(f"| {name} | {len(recipes)} | {seconds:.2f} | {plain:.2f} | {plain / seconds:.1f} |")
+    seconds, configs = time.perf_counter() - start, {i: study.entry(i).run.config for i in study.runs.id}
+    first = {config: run_id for run_id, config in configs.items()}
+    plain = sum(n * autograd_seconds(study, first[r], r) for r, n in Counter(configs.values()).items())
+    print(f"| {name} | {len(configs)} | {seconds:.2f} | {plain:.2f} | {plain / seconds:.1f} |")
 
 
 def main() -> None:

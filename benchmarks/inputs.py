@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.workloads import Workload
-from bpexp.data.card import Card
 from bpexp.data.dataset import Dataset
+from bpexp.data.info import DatasetInfo
 from bpexp.streams import Stream, generator
 
 
-def initial_weights(workload: Workload, card: Card, depth: int, seed: int) -> list[np.ndarray]:
+def initial_weights(workload: Workload, info: DatasetInfo, depth: int, seed: int) -> list[np.ndarray]:
     """N(0, 1/fan_in) as [out, in], from bpexp's own draws. Biases, their last column, start at zero."""
     rng = generator(seed, Stream.WEIGHTS)
     return [
         (rng.standard_normal((outputs, inputs + 1))[:, :-1] * inputs**-0.5).astype(np.float32)
-        for inputs, outputs in workload.layers(card, depth)
+        for inputs, outputs in workload.layers(info, depth)
     ]
 
 
@@ -26,7 +26,7 @@ def shuffles(workload: Workload, rows: np.ndarray, seed: int) -> np.ndarray:
 
 
 def one_hot(dataset: Dataset) -> np.ndarray:
-    return np.eye(dataset.card.outputs, dtype=np.float32)[dataset.y]
+    return np.eye(dataset.info.outputs, dtype=np.float32)[dataset.y]
 
 
 def scaled_parts(dataset: Dataset, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -86,7 +86,7 @@ def gather(grid: Grid, rows: Any) -> tuple[Any, Any]:
     return (grid.x[rows] - grid.shift) * grid.scale, grid.y[rows]
 
 
-def stacked_weights(workload: Workload, card: Card, depth: int) -> list[np.ndarray]:
+def stacked_weights(workload: Workload, info: DatasetInfo, depth: int) -> list[np.ndarray]:
     """Each layer's initial weights as [seeds, 1, out, in]: a seed's settings all start alike."""
-    by_seed = [initial_weights(workload, card, depth, seed) for seed in range(workload.seeds)]
+    by_seed = [initial_weights(workload, info, depth, seed) for seed in range(workload.seeds)]
     return [np.stack(layer)[:, None] for layer in zip(*by_seed, strict=True)]

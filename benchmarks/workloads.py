@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 
-from bpexp.data.card import Card
+from bpexp.data.info import DatasetInfo
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,16 +38,16 @@ class Workload:
         """One rate and one seed. Neither changes what a run costs, so a serial peer's time scales from it."""
         return replace(self, rates=(self.rates[len(self.rates) // 2],), seeds=1)
 
-    def layers(self, card: Card, depth: int) -> list[tuple[int, int]]:
+    def layers(self, info: DatasetInfo, depth: int) -> list[tuple[int, int]]:
         """Each layer's (inputs, outputs)."""
-        return list(pairwise([len(card.features), *[self.width] * depth, card.outputs]))
+        return list(pairwise([len(info.features), *[self.width] * depth, info.outputs]))
 
-    def flops(self, card: Card) -> int:
+    def flops(self, info: DatasetInfo) -> int:
         """The multiplications and additions in the matrix products that no contender can avoid."""
-        train, val, test = card.sizes
+        train, val, test = info.sizes
         total = 0
         for depth in self.depths:
-            products = [2 * inputs * outputs for inputs, outputs in self.layers(card, depth)]
+            products = [2 * inputs * outputs for inputs, outputs in self.layers(info, depth)]
             forward = sum(products)
             backward = 2 * forward - products[0]  # BP4 in every layer, BP2 in all but the first
             total += self.epochs * (train * (forward + backward) + val * forward) + test * forward

@@ -7,7 +7,7 @@ __version__ = "0.2.0"
 
 _HOMES = {
     "errors": ("InputError", "RunError"),
-    "networks.network": ("Network",),
+    "training.network": ("Network",),
     "backprop.plugins": ("activation", "layer", "loss", "rule", "optimizer", "init", "schedule", "metric"),
     "checking.full_check": ("check",),
     "checking.walkthrough": ("explain",),
@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     from bpexp.checking.walkthrough import explain as explain
     from bpexp.errors import InputError as InputError
     from bpexp.errors import RunError as RunError
-    from bpexp.networks.network import Network as Network
     from bpexp.results import Study as Study
     from bpexp.training.fit import fit as fit
+    from bpexp.training.network import Network as Network
 
 
 def __getattr__(name: str) -> Any:

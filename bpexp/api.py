@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from bpexp.config.compose import compose_jobs
+from bpexp.config.plugins.loading import load_plugins
 from bpexp.errors import InputError
 from bpexp.results import Study
-from bpexp.session import Session
-from bpexp.usercode.loading import load_plugins
+from bpexp.sweeps.session import Session
 
 
 def sweep(

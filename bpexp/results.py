@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from bpexp.analysis.measures import Clock
     from bpexp.analysis.plots.histories import Log
     from bpexp.analysis.runs import ScoredRun
-    from bpexp.networks.network import Network
+    from bpexp.training.network import Network
 
 
 class Study(StoredStudy):
@@ -82,13 +82,13 @@ class Study(StoredStudy):
         from bpexp.analysis.ranking import rank
 
         if run_id:
-            named = self.entry(run_id).run.recipe
+            named = self.entry(run_id).run.config
             done = [each.run for each in self._index.finished.values() if each.result.status == "done"]
-            seeds = sorted((run for run in done if run.recipe == named), key=lambda run: run.seed)
+            seeds = sorted((run for run in done if run.config == named), key=lambda run: run.seed)
             return [run.id for run in seeds if not self.flaw(run.id)] or [run_id]
         settings = defaultdict(list)
         for run in self._candidates():
-            settings[self.entry(run.id).run.recipe].append(run)
+            settings[self.entry(run.id).run.config].append(run)
         return [run.id for run in min(settings.values(), key=rank)]
 
     def network(self, run_id: str | None = None) -> "Network":
@@ -105,19 +105,19 @@ class Study(StoredStudy):
         from bpexp.data.encode import encode_new
 
         ids = self.ensemble(run_id) if ensemble else [run_id or self.best()]
-        card, models = self.card(ids[0]), [self.model(each) for each in ids]
-        x = encode_new(card, source)
+        info, models = self.info(ids[0]), [self.model(each) for each in ids]
+        x = encode_new(info, source)
         outputs = sum((model(x) for model in models), np.zeros(1)) / len(models)
         index = source.index if isinstance(source, pd.DataFrame) else None
-        if card.regression:
-            names = ["prediction"] if card.outputs == 1 else [f"prediction_{name}" for name in card.targets]
+        if info.regression:
+            names = ["prediction"] if info.outputs == 1 else [f"prediction_{name}" for name in info.targets]
             return pd.DataFrame(outputs, index, names)
         chosen = outputs.argmax(1)
         # Two sigmoids can both round to 1 where their z still differ.
         tied = np.flatnonzero((outputs == outputs.max(1, keepdims=True)).sum(1) > 1)
         chosen[tied] = np.mean([model(x[tied], logits=True) for model in models], axis=0).argmax(1)
-        table = pd.DataFrame(outputs, index, [f"score_{label}" for label in card.classes])
-        table.insert(0, "prediction", pd.Series(card.classes).to_numpy()[chosen])
+        table = pd.DataFrame(outputs, index, [f"score_{label}" for label in info.classes])
+        table.insert(0, "prediction", pd.Series(info.classes).to_numpy()[chosen])
         return table
 
     def export(self, path: str | Path, run_id: str | None = None) -> None:

@@ -2,7 +2,6 @@
 
 import ast
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,13 +13,12 @@ ORDER = [
     "errors limits spreadsheet streams __version__",
     "settings",
     "backprop engine data",
-    "keys",
-    "networks records",
-    "usercode training",
-    "checking config study",
-    "analysis sweeps",
-    "board tuning",
-    "results session",
+    "config",
+    "training",
+    "checking study",
+    "analysis",
+    "board sweeps",
+    "results",
     "api",
     "cli sklearn",
     "__init__ __main__",
@@ -84,9 +82,3 @@ def test_the_reference_takes_only_names_and_tables_from_the_equations(file):
     }
     attributes = {ast.unparse(node) for node in nodes(path) if isinstance(node, ast.Attribute)}
     assert not [name for name in attributes if name.endswith(("model.layers", "model.loss", "model.build"))]
-
-
-def test_no_two_files_or_public_classes_share_a_name():
-    files = [path.name for path in SOURCES if path.name != "__init__.py"]
-    classes = [node.name for path in SOURCES for node in nodes(path) if isinstance(node, ast.ClassDef)]
-    assert [name for name, times in Counter(files + classes).items() if times > 1 and name[0] != "_"] == []

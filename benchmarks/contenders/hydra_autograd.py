@@ -22,7 +22,7 @@ from benchmarks.job import Job, Timing, stopwatch
 from benchmarks.results import Result, write_results
 from benchmarks.torch_device import peak_gpu_bytes, start_peer
 from benchmarks.workloads import Workload
-from bpexp.data.card import Card
+from bpexp.data.info import DatasetInfo
 from bpexp.data.load import load
 
 Part = tuple[Tensor, Tensor]
@@ -42,11 +42,11 @@ def measure(job: Job) -> Timing:
     dataset = load(job.data)
     parts = {seed: _to_device(scaled_parts(dataset, seed), job.device) for seed in range(workload.seeds)}
     loading = clock()
-    _warm_up(job, dataset.card, parts[0])
+    _warm_up(job, dataset.info, parts[0])
     clock = stopwatch()
     results: list[Result] = []
     _multirun(
-        workload, job.out, lambda run: results.append(_train(workload, dataset.card, parts[run.seed], run))
+        workload, job.out, lambda run: results.append(_train(workload, dataset.info, parts[run.seed], run))
     )
     write_results(job.out, results)
     return Timing(loading + clock(), loading, gpu_bytes=peak_gpu_bytes(job.device))
@@ -56,11 +56,11 @@ def _to_device(parts: list[tuple[np.ndarray, np.ndarray]], device: str) -> list[
     return [(torch.as_tensor(x, device=device), torch.as_tensor(y, device=device)) for x, y in parts]
 
 
-def _warm_up(job: Job, card: Card, parts: list[Part]) -> None:
+def _warm_up(job: Job, info: DatasetInfo, parts: list[Part]) -> None:
     """Keep one-off costs (the plug-in scan, kernel loading) off the clock: scaling would multiply them."""
     brief = replace(job.workload.sample(), depths=job.workload.depths[-1:], epochs=1)
     few = [(x[: brief.batch_size], y[: brief.batch_size]) for x, y in parts]
-    _multirun(brief, job.out.with_name("warm-up"), lambda run: _train(brief, card, few, run))
+    _multirun(brief, job.out.with_name("warm-up"), lambda run: _train(brief, info, few, run))
 
 
 def _multirun(workload: Workload, out: Path, task: Callable[[DictConfig], object]) -> None:
@@ -79,9 +79,9 @@ def _multirun(workload: Workload, out: Path, task: Callable[[DictConfig], object
     hydra.main(config_path=None, config_name="peer", version_base="1.3")(task)()
 
 
-def _train(workload: Workload, card: Card, parts: list[Part], run: DictConfig) -> Result:
+def _train(workload: Workload, info: DatasetInfo, parts: list[Part], run: DictConfig) -> Result:
     (x, y), val, test = parts
-    network = _network(initial_weights(workload, card, run.depth, run.seed)).to(x.device)
+    network = _network(initial_weights(workload, info, run.depth, run.seed)).to(x.device)
     optimizer = OPTIMIZERS[workload.optimizer](network.parameters(), lr=run.lr, fused=True)
     criterion = LOSSES[run.loss]
     orders = torch.as_tensor(shuffles(workload, np.arange(len(x)), run.seed), device=x.device)

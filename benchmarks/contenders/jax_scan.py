@@ -119,7 +119,7 @@ def _train_depths(job: Job, device: jax.Device) -> Share:
     clock = stopwatch()
     dataset = load(job.data)
     grid = jax.device_put(make_grid(workload, dataset), device)
-    weights = jax.device_put([stacked_weights(workload, dataset.card, d) for d in workload.depths], device)
+    weights = jax.device_put([stacked_weights(workload, dataset.info, d) for d in workload.depths], device)
     compile_clock = stopwatch()
     with ThreadPoolExecutor(len(cores())) as pool:  # XLA compiles without the GIL
         programs = list(

@@ -10,7 +10,7 @@ from benchmarks.inputs import initial_weights, scaled_parts, shuffles
 from benchmarks.job import Job, Timing, stopwatch
 from benchmarks.results import Result, write_results
 from benchmarks.workloads import Workload
-from bpexp.data.card import Card
+from bpexp.data.info import DatasetInfo
 from bpexp.data.load import load
 
 Part = tuple[np.ndarray, np.ndarray]
@@ -24,14 +24,16 @@ def measure(job: Job) -> Timing:
     loading = clock()
     with config_context(assume_finite=True, skip_parameter_validation=True):
         results = [
-            _train(workload, dataset.card, parts[seed], depth, lr, seed)
+            _train(workload, dataset.info, parts[seed], depth, lr, seed)
             for depth, lr, seed in product(workload.depths, workload.rates, parts)
         ]
     write_results(job.out, results)
     return Timing(clock(), loading)
 
 
-def _train(workload: Workload, card: Card, parts: list[Part], depth: int, lr: float, seed: int) -> Result:
+def _train(
+    workload: Workload, info: DatasetInfo, parts: list[Part], depth: int, lr: float, seed: int
+) -> Result:
     (x, y), val, test = parts
     model = MLPClassifier(
         [workload.width] * depth,
@@ -45,8 +47,8 @@ def _train(workload: Workload, card: Card, parts: list[Part], depth: int, lr: fl
         shuffle=False,  # one gather per epoch, below, is faster than its one per batch
     )
     # One-hot targets make the outputs sigmoids. Only a fitted model has weights to replace, so fit one batch.
-    model.partial_fit(x[: workload.batch_size], y[: workload.batch_size], classes=np.arange(card.outputs))
-    for layer, weight in enumerate(initial_weights(workload, card, depth, seed)):
+    model.partial_fit(x[: workload.batch_size], y[: workload.batch_size], classes=np.arange(info.outputs))
+    for layer, weight in enumerate(initial_weights(workload, info, depth, seed)):
         model.coefs_[layer][:] = weight.T
         model.intercepts_[layer][:] = 0
     for order in shuffles(workload, np.arange(len(x)), seed):

@@ -28,7 +28,7 @@ def measure(job: Job, compiler: Compiler = lambda step, grid: step) -> Timing:
     grid = Grid(*(torch.as_tensor(array, device=job.device) for array in make_grid(workload, dataset)))
     results: list[Result] = []
     for depth in workload.depths:
-        scores = _train(grid, stacked_weights(workload, dataset.card, depth), compiler)
+        scores = _train(grid, stacked_weights(workload, dataset.info, depth), compiler)
         results += unstack(workload, depth, scores)
     write_results(job.out, results)
     return Timing(clock(), gpu_bytes=peak_gpu_bytes(job.device))

@@ -13,8 +13,8 @@ from bpexp.analysis.phrases import describe, first_few, label
 from bpexp.analysis.progress import Stage
 from bpexp.analysis.searches import searches, shortfalls
 from bpexp.analysis.setting import TunedSetting
+from bpexp.config.sweep_record import SweepRecord
 from bpexp.data.wording import count
-from bpexp.records.sweeps import SweepRecord
 
 STEP = 3  # a grid of rates is extended by this factor, twice
 NAMED = 12  # settings in one note. The table marks them all.
@@ -139,7 +139,7 @@ def _in_stage(findings: Findings, stage: Stage) -> Sequence[TunedSetting]:
 
 
 def _seeds(findings: Findings, out: Path | None) -> Iterator[str]:
-    folds = max(task.card.folds or 1 for task in findings.grid.tasks)
+    folds = max(task.info.folds or 1 for task in findings.grid.tasks)
     seeds = {run.seed for run in findings.grid.runs}
     if any(difference.outcome is Outcome.ONE_SEED for difference in findings.differences):
         yield f"One seed gives no interval. For a verdict, add 'seed=range({folds * math.ceil(10 / folds)})'."
@@ -155,7 +155,7 @@ def _seeds(findings: Findings, out: Path | None) -> Iterator[str]:
 
 
 def _rows(findings: Findings) -> Iterator[str]:
-    splittings = {task.card.splitting for task in findings.grid.tasks if not task.card.folds}
+    splittings = {task.info.splitting for task in findings.grid.tasks if not task.info.folds}
     if "all_rows" in splittings:
         yield (
             "A truth table trains and is scored on all its rows: the scores show fitting, not generalisation."
@@ -174,6 +174,6 @@ def _command(findings: Findings, out: Path | None, *changes: str) -> str:
     replaced = {change.partition("=")[0] for change in changes}
     arguments = shlex.split(findings.study.latest.command)[2:]
     kept = [each for each in arguments if each.partition("=")[0].lstrip("+") not in replaced]
-    if findings.grid.tasks[0].card.name == "arrays":  # no command line can name these
+    if findings.grid.tasks[0].info.name == "arrays":  # no command line can name these
         return f"bpexp.sweep({', '.join(map(repr, [*kept, *changes]))}, data=(x, y))"
     return shlex.join(["bpexp", "sweep", *kept, *changes])

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from bpexp.keys import RunKeys
+from bpexp.config.keys import RunKeys
 
 Value = str | int | float | None
 Combination = tuple[Value, ...]

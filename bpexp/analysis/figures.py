@@ -16,7 +16,7 @@ from bpexp.analysis.plots.style import style
 from bpexp.analysis.selected import not_measured
 from bpexp.analysis.tags import choices
 from bpexp.errors import InputError, unknown
-from bpexp.records.monitor import BUILT_IN
+from bpexp.training.log_config import BUILT_IN
 
 DPI = 200
 SUFFIXES = ("pdf", "png")
@@ -155,8 +155,8 @@ def _saved(figure: Figure, suffix: str) -> bytes:
 
 def _labels(findings: Findings) -> list[str]:
     """The user's texts that a figure may show."""
-    cards = [task.card for task in findings.grid.tasks]
-    planes = [(*card.features, *card.classes) for card in cards if len(card.features) == 2]
-    targets = [card.targets for card in cards if card.regression]
+    infos = [task.info for task in findings.grid.tasks]
+    planes = [(*info.features, *info.classes) for info in infos if len(info.features) == 2]
+    targets = [info.targets for info in infos if info.regression]
     settings = [describe(setting.values) for setting in findings.grid.settings]
     return settings + findings.study.tags + [label(text) for texts in (*planes, *targets) for text in texts]

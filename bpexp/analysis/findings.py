@@ -59,5 +59,5 @@ class Findings:
 
     def seeds_to_settle(self, difference: Difference) -> int | None:
         """Under cross-validation, whole rounds of the folds."""
-        needed, folds = seeds_needed(difference.estimate, self.tests), difference.arm.task.card.folds or 1
+        needed, folds = seeds_needed(difference.estimate, self.tests), difference.arm.task.info.folds or 1
         return needed and folds * math.ceil(max(needed, len(difference.by_seed) + 1) / folds)

@@ -48,7 +48,7 @@ class Grid:
 
     def measures(self, task: Task) -> list[Measure]:
         """What arms are compared on, besides speed. The first is the one that the figures show."""
-        return [self.metric] if self.metric else [task.score, *([BALANCED] if task.card.unbalanced else [])]
+        return [self.metric] if self.metric else [task.score, *([BALANCED] if task.info.unbalanced else [])]
 
     def contexts(self) -> list[list[TunedSetting]]:
         return [list(arms) for _, arms in itertools.groupby(self.settings, lambda setting: setting.context)]

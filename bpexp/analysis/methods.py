@@ -57,13 +57,13 @@ def scope(study: "StoredStudy") -> str:
 
 def _data(findings: Findings) -> Iterator[str]:
     for each in findings.grid.tasks:
-        card = each.card
+        info = each.info
         always = (
             "the training mean has a mean test RMSE of"
-            if card.regression
+            if info.regression
             else "training's largest class has a test accuracy of"
         )
-        notes = " ".join(map(label, card.notes))
+        notes = " ".join(map(label, info.notes))
         yield f"{notes} Always answering with {always} {score(each.baseline(), each)}."
     yield "Scaling and imputation are fitted on training rows alone."
 
@@ -71,7 +71,7 @@ def _data(findings: Findings) -> Iterator[str]:
 def _grid(findings: Findings) -> Iterator[str]:
     study = findings.study
     runs, swept = study.latest_runs, study.latest.swept
-    settings = [key for run in findings.grid.runs for key in study.entry(run.id).run.recipe.columns]
+    settings = [key for run in findings.grid.runs for key in study.entry(run.id).run.config.columns]
     listed = {}
     for key in dict.fromkeys([*swept, *settings, "seed"]):
         if key in runs and runs[key].notna().any():
@@ -91,13 +91,13 @@ def _grid(findings: Findings) -> Iterator[str]:
 
 
 def _training(findings: Findings) -> Iterator[str]:
-    recipes = dict.fromkeys(findings.study.entry(run.id).run.recipe for run in findings.grid.runs)
+    configs = dict.fromkeys(findings.study.entry(run.id).run.config for run in findings.grid.runs)
     yield (
         "A dense layer computes z = W a + b and a = σ(z). A row's loss C is summed over the output units, "
         "and a batch's loss is the mean over its rows. At the output, δ = ∂C/∂z. In every such layer, the "
         "optimizer is given δˡ for bˡ and δˡ aˡ⁻¹ᵀ for Wˡ."
     )
-    plugins = dict.fromkeys((kind, name) for recipe in recipes for kind, name, *_ in recipe.plugins)
+    plugins = dict.fromkeys((kind, name) for config in configs for kind, name, *_ in config.plugins)
     rows = [run.row for run in findings.grid.runs]
     # A plug-in may take a built-in's name, and then that formula is not the one in use.
     for output, loss in dict.fromkeys((row["output"], row["loss"]) for row in rows):

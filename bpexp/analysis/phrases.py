@@ -38,7 +38,7 @@ def score(value: float, task: Task, measure: Measure | None = None) -> str:
 
 def decimals(task: Task) -> int:
     """Of a percentage: a second one only where the test set is large enough to resolve it."""
-    return 2 if task.card.sizes[2] > 2000 else 1
+    return 2 if task.info.sizes[2] > 2000 else 1
 
 
 def significant(value: float, digits: int, sign: str = "") -> str:

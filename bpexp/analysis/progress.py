@@ -130,8 +130,8 @@ def _improving(setting: TunedSetting, scores: dict[str, Curve], losses: dict[str
     fall = statistics.median((before - after) / abs(before) if before else 0 for before, after in windows)
     before, after = np.mean([_closing_means(scores[each]) for each in ids], axis=0)
     # A fair share of the error that is left, or of the way come so far if that is less.
-    enough = GAIN * min(before if task.card.regression else 1 - before, abs(before - task.baseline("val")))
-    noise = 0 if task.card.regression else 1 / task.size("val")
+    enough = GAIN * min(before if task.info.regression else 1 - before, abs(before - task.baseline("val")))
+    noise = 0 if task.info.regression else 1 / task.size("val")
     gained = task.score.sign * (after - before) > max(enough, noise)
     short = task.score.sign * (after - task.level) < 0
     return fall > GAIN or sum([fall > SLOW_GAIN, gained, short]) >= 2

@@ -6,7 +6,7 @@ from typing import Self
 
 from bpexp.analysis.combinations import Row, Value, value_of
 from bpexp.analysis.measures import Measure
-from bpexp.data.card import Card
+from bpexp.data.info import DatasetInfo
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +22,10 @@ class ScoredRun:
     row: Row
 
     @classmethod
-    def from_row(cls, row: Row, card: Card) -> Self:
-        flaw, steps = str(value_of(row.get("flaw")) or ""), _steps(row, card.sizes[0])
+    def from_row(cls, row: Row, info: DatasetInfo) -> Self:
+        flaw, steps = str(value_of(row.get("flaw")) or ""), _steps(row, info.sizes[0])
         seed, lr, epochs = int(row["seed"]), float(row["lr"]), int(row["epochs"])
-        return cls(row["id"], row["status"], flaw, seed, lr, epochs, steps, score_of(card), row)
+        return cls(row["id"], row["status"], flaw, seed, lr, epochs, steps, score_of(info), row)
 
     def __getitem__(self, measure: Measure) -> float:
         return self.row.get(measure.column, math.nan)
@@ -46,8 +46,8 @@ class ScoredRun:
         return {key: value_of(cell) for key, cell in self.row.items() if key in keys or key.startswith(own)}
 
 
-def score_of(card: Card) -> Measure:
-    return Measure("rmse" if card.regression else "accuracy", "test")
+def score_of(info: DatasetInfo) -> Measure:
+    return Measure("rmse" if info.regression else "accuracy", "test")
 
 
 def _steps(row: Row, rows: int) -> int:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from bpexp.analysis.phrases import label
 from bpexp.analysis.progress import DOUBLING_GAIN, DOUBLING_RMSE_GAIN
+from bpexp.config.sweep_record import SearchRecord
 from bpexp.data.wording import count
 from bpexp.limits import MAX_RUNGS
-from bpexp.records.sweeps import SearchRecord
 
 if TYPE_CHECKING:
     from bpexp.study.reader import StoredStudy

@@ -12,7 +12,7 @@ from bpexp.analysis.runs import ScoredRun
 from bpexp.analysis.tags import family
 from bpexp.analysis.task import Task
 from bpexp.errors import InputError, unknown
-from bpexp.records.monitor import BUILT_IN
+from bpexp.training.log_config import BUILT_IN
 
 if TYPE_CHECKING:
     from bpexp.study.reader import StoredStudy
@@ -37,10 +37,10 @@ def read_tasks(study: "StoredStudy", rows: Sequence[Row]) -> dict[str, Task]:
     by_data: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in rows:
         by_data[row["data_id"]].setdefault(row["id"], row)
-    cards = {data_id: study.card(next(iter(group))) for data_id, group in by_data.items()}
+    infos = {data_id: study.info(next(iter(group))) for data_id, group in by_data.items()}
     return {
-        data_id: Task(card, [ScoredRun.from_row(row, card) for row in by_data[data_id].values()])
-        for data_id, card in cards.items()
+        data_id: Task(info, [ScoredRun.from_row(row, info) for row in by_data[data_id].values()])
+        for data_id, info in infos.items()
     }
 
 

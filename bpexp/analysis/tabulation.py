@@ -103,7 +103,7 @@ def _setting_cells(findings: Findings, setting: TunedSetting) -> dict[str, str]:
     row.setdefault("lr", MISSING if math.isnan(setting.rate) else label(setting.rate))
     for measure in _measures(findings, setting):
         row["balanced" if measure == BALANCED else label(measure.noun)] = _spread(setting, measure)
-    if task.card.unbalanced:
+    if task.info.unbalanced:
         row["majority"] = score(task.baseline(), task)
     ticks = setting.steps if findings.clock == "steps" else 1
     row["steps to level" if findings.clock == "steps" else "to level"] = _time(
@@ -140,7 +140,7 @@ def _legend(findings: Findings) -> str:
     if not others and task.levels:
         level = f"a {task.score.validation.noun} of about {score(task.level, task)}"
     parts = ["± is the standard deviation over seeds."] if len({run.seed for run in grid.runs}) > 1 else []
-    if folds := dict.fromkeys(str(each.card.folds) for each in grid.tasks if each.card.folds):
+    if folds := dict.fromkeys(str(each.info.folds) for each in grid.tasks if each.info.folds):
         parts.append(f"Each seed tests on one of {' or '.join(folds)} folds, and all are pooled.")
     budgets = [each["epochs"] for search in searches(findings.study) for each in search["budgets"]]
     if budgets:
@@ -155,7 +155,7 @@ def _legend(findings: Findings) -> str:
         parts.append("to level: there is no level to reach, as no usable run beat chance.")
     if any(each.stage not in (Stage.CONVERGED, Stage.NO_RESULT) for each in findings.progress.values()):
         parts.append("stage: where a setting stood at the end, unless it had converged.")
-    if any(each.card.unbalanced for each in grid.tasks):
+    if any(each.info.unbalanced for each in grid.tasks):
         parts += [] if grid.metric else ["balanced: test accuracy with every class weighted alike."]
         parts.append("majority: the test accuracy of always answering with training's largest class.")
     return " ".join(parts)

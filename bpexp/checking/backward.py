@@ -18,10 +18,10 @@ from bpexp.backprop.parts import Parameters
 from bpexp.checking.agreement import multiple
 from bpexp.checking.problem import Problem, Tensors, by_place
 from bpexp.checking.reference import autograd
+from bpexp.config.plugins.foreign import call_foreign, mapped
+from bpexp.config.plugins.loading import existing, run_file
 from bpexp.errors import InputError
-from bpexp.networks.arguments import as_tensor
-from bpexp.usercode.foreign import call_foreign, mapped
-from bpexp.usercode.loading import existing, run_file
+from bpexp.training.arguments import as_tensor
 
 Backward = Callable[..., Sequence[Any]]
 """backward(weights, biases, x, y) -> (weight_grads, bias_grads), for the mean loss of the rows.

@@ -16,13 +16,13 @@ from bpexp.checking.conventions import Convention, accepted, conventions
 from bpexp.checking.core import claimed, is_approximate, run_core
 from bpexp.checking.diagnosis import diagnose
 from bpexp.checking.differences import finite_differences
-from bpexp.checking.plugin_calls import WrongDerivative
 from bpexp.checking.problem import Problem, Tensors, draw_masks
 from bpexp.checking.reference import Reference, autograd, reference
 from bpexp.checking.result import CheckResult, comparisons
-from bpexp.checking.vetting import check_plugin
+from bpexp.config.plugins.calls import WrongDerivative
+from bpexp.config.plugins.validation import check_plugin
 from bpexp.errors import InputError
-from bpexp.networks.network import Network
+from bpexp.training.network import Network
 
 
 def check(

@@ -13,7 +13,7 @@ from bpexp.checking.core import claimed, is_approximate, run_core
 from bpexp.checking.moves import Moves, Update
 from bpexp.checking.problem import Problem
 from bpexp.checking.reference import reference
-from bpexp.records.stacks import Checks, Verdict
+from bpexp.training.records import Checks, Verdict
 
 
 def check_stack(

@@ -12,9 +12,9 @@ from bpexp.backprop.model import Model
 from bpexp.backprop.parts import UNITS, Parameters
 from bpexp.backprop.plugins import PLUGINS, Plugin
 from bpexp.errors import InputError
-from bpexp.networks.arguments import as_inputs, as_targets
-from bpexp.networks.network import Network
 from bpexp.streams import Stream, generator
+from bpexp.training.arguments import as_inputs, as_targets
+from bpexp.training.network import Network
 
 
 class Place(NamedTuple):

@@ -24,9 +24,9 @@ from bpexp.checking.problem import Place, Problem, Tensors, by_place, draw_masks
 from bpexp.checking.reference import autograd, reference, settings
 from bpexp.checking.result import Steps, comparisons
 from bpexp.checking.rounding import EPSILON, EXACT, Exact, jitters
-from bpexp.keys import checked_keywords, part_settings
-from bpexp.networks.network import Network
+from bpexp.config.keys import checked_keywords, part_settings
 from bpexp.training.fit import FIT_KEYS, fit
+from bpexp.training.network import Network
 
 Training = Mapping[str, Any]
 """A value for each of `training_keys`."""

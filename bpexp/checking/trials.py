@@ -13,7 +13,7 @@ from bpexp.checking.backward import Backward, takes_norms
 from bpexp.checking.full_check import check
 from bpexp.checking.pages import aligned
 from bpexp.checking.result import CheckResult, worst
-from bpexp.networks.network import Network
+from bpexp.training.network import Network
 
 MOST_DETAILS = 3  # one fault tends to fail many networks in the same way
 

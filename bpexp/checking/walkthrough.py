@@ -24,10 +24,10 @@ from bpexp.checking.problem import Place, Problem, by_place, draw_masks
 from bpexp.checking.reference import activate, autograd, reference
 from bpexp.checking.result import CheckResult
 from bpexp.checking.steps import Training, by_torch, training_keys
-from bpexp.checking.vetting import check_plugin
+from bpexp.config.keys import checked_keywords
+from bpexp.config.plugins.validation import check_plugin
 from bpexp.errors import InputError
-from bpexp.keys import checked_keywords
-from bpexp.networks.network import Network
+from bpexp.training.network import Network
 
 MOST_LINES = 16
 

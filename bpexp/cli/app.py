@@ -22,7 +22,7 @@ from bpexp.config.schema import Job
 from bpexp.errors import InputError
 
 if TYPE_CHECKING:
-    from bpexp.session import Session
+    from bpexp.sweeps.session import Session
 
 
 def run_app(command: str, argv: Sequence[str], flags: Sequence[str] = ()) -> "Session | None":
@@ -36,7 +36,7 @@ def run_app(command: str, argv: Sequence[str], flags: Sequence[str] = ()) -> "Se
 
     def batch(jobs: Sequence[Job], whole: bool) -> list[float]:
         nonlocal session
-        from bpexp.session import Session  # imports torch, which --help and --cfg can do without
+        from bpexp.sweeps.session import Session  # imports torch, which --help and --cfg can do without
 
         if not whole:
             require_no_search(jobs)

@@ -10,19 +10,19 @@ import torch
 
 from bpexp.backprop.parts import Parameters
 from bpexp.backprop.plugins import Plugin
-from bpexp.checking.plugin_calls import WrongDerivative
 from bpexp.checking.steps import training_keys
-from bpexp.checking.vetting import check_plugin
+from bpexp.config.keys import part_settings
+from bpexp.config.plugins.calls import WrongDerivative
+from bpexp.config.plugins.validation import check_plugin
 from bpexp.config.request import Request, make_runs
+from bpexp.config.run_config import Run
 from bpexp.config.schema import Job
+from bpexp.config.sizes import layer_sizes
 from bpexp.data.dataset import Dataset
-from bpexp.keys import part_settings
-from bpexp.networks.first_weights import first_weights
-from bpexp.networks.network import Network
-from bpexp.records.recipe import Run
-from bpexp.records.sizes import layer_sizes
 from bpexp.streams import Stream, generator
 from bpexp.training.devices import require_cuda
+from bpexp.training.first_weights import first_weights
+from bpexp.training.network import Network
 
 _OF_A_NETWORK = "norm", "residual", "bias", "rule", "parametrization"
 MOST_ROWS = 128  # in a checked batch: more rows would test nothing more
@@ -36,18 +36,18 @@ class Case:
 
     @property
     def batch_size(self) -> int:
-        return min(self.run.recipe.batch_rows(self.data.card.sizes[0]), MOST_ROWS)
+        return min(self.run.config.batch_rows(self.data.info.sizes[0]), MOST_ROWS)
 
     def network(self, outputs: int | None = None) -> Network:
         """In float64, with the run's initial weights. By default it has the data's outputs."""
-        recipe, seed = self.run.recipe, self.run.seed
-        *sizes, own_outputs = layer_sizes(recipe, self.data.card)
+        config, seed = self.run.config, self.run.seed
+        *sizes, own_outputs = layer_sizes(config, self.data.info)
         wanted = (*_OF_A_NETWORK, *part_settings("activation", "layer", "rule", "init", "loss"))
-        settings = {key: recipe.values[key] for key in wanted if recipe.values.get(key) is not None}
-        shape = [*sizes, outputs or own_outputs], recipe.activation, recipe.output, seed
+        settings = {key: config.values[key] for key in wanted if config.values.get(key) is not None}
+        shape = [*sizes, outputs or own_outputs], config.activation, config.output, seed
         net = Network(*shape, dtype=torch.float64, device=self.device, **settings)
-        mup = recipe.parametrization == "mup"
-        first = first_weights(net.model(), recipe.init, seed, recipe.init_seed, recipe.init_scale, mup)
+        mup = config.parametrization == "mup"
+        first = first_weights(net.model(), config.init, seed, config.init_seed, config.init_scale, mup)
         net.assign([Parameters({name: t.to(self.device) for name, t in p.items()}) for p in first])
         return net
 
@@ -56,13 +56,13 @@ class Case:
         split = self.data.split(self.run.seed)
         rows = split.train[generator(self.run.seed, Stream.ORDER, 0).permutation(len(split.train))[:count]]
         x, y = split.inputs(self.data.x[rows]), self.data.y[rows]
-        if self.data.card.regression:
+        if self.data.info.regression:
             return x, (y - split.target_mean) / split.target_std
-        return x, (y[:, None] == np.arange(self.data.card.outputs)).astype(float)
+        return x, (y[:, None] == np.arange(self.data.info.outputs)).astype(float)
 
     def training(self) -> dict[str, Any]:
         """The run's settings that `fit` takes, but for the batch size and the epochs."""
-        values = self.run.recipe.values | {"seed": self.run.seed, "batch_size": None, "epochs": None}
+        values = self.run.config.values | {"seed": self.run.seed, "batch_size": None, "epochs": None}
         return {key: values[key] for key in training_keys() if values.get(key) is not None}
 
 
@@ -77,7 +77,7 @@ def make_cases(jobs: Sequence[Job]) -> tuple[list[Case], Request]:
     device = "cuda" if request.options.device == "cuda" else "cpu"
     if device == "cuda":
         require_cuda()
-    return [Case(run, request.datasets[run.recipe.data_id], device) for run in request.runs], request
+    return [Case(run, request.datasets[run.config.data_id], device) for run in request.runs], request
 
 
 def _require_runnable(plugin: Plugin, linear_output: bool, values: dict[str, Any]) -> None:

@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
     small = {"batch_size": 4 if job["norm"] == "batch" else 1}
     small |= {"width": 2 if mazur or job["norm"] != "layer" else 3} if job["hidden"] is None else {}
     (case,), _ = make_cases([job | {key: value for key, value in small.items() if job[key] is None}])
-    if mazur and case.run.recipe.hidden != (2,):
+    if mazur and case.run.config.hidden != (2,):
         raise InputError("--preset mazur has one hidden layer, so it takes one activation")
 
     net, training = case.network(), case.training()
@@ -38,7 +38,7 @@ def main(argv: list[str]) -> int:
         weights.copy_(weights.new_tensor(values))
     for biases, value in zip(net.biases, MAZUR_BIASES if mazur else (), strict=False):
         biases.fill_(value)
-    training["warmup"] *= case.run.recipe.steps(case.data.card.sizes[0])  # here, one step is a whole epoch
+    training["warmup"] *= case.run.config.steps(case.data.info.sizes[0])  # here, one step is a whole epoch
     x, y = MAZUR_ROW if mazur else case.rows(case.batch_size)
     print(explanation := explain(net, x, y, **training))
     return int(explanation.check.failed)

@@ -20,16 +20,16 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--ensemble", action="store_true", help="average over the seeds of the run's setting")
     arguments = parser.parse_args(argv)
 
+    from bpexp.config.plugins.loading import load_plugins
     from bpexp.results import Study
     from bpexp.spreadsheet import as_text
-    from bpexp.usercode.loading import load_plugins
 
     load_plugins(arguments.plugins)
     study = Study(arguments.study)
     ids = study.ensemble(arguments.run) if arguments.ensemble else [arguments.run or study.best()]
     run_id = ids[0]
     table = study.predict(arguments.file, arguments.run, ensemble=arguments.ensemble)
-    if classes := study.card(run_id).classes:
+    if classes := study.info(run_id).classes:
         table["prediction"] = table["prediction"].map(
             {c: as_text(c) if isinstance(c, str) else str(c) for c in classes}
         )

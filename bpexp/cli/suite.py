@@ -16,15 +16,15 @@ from bpexp.backprop.rules import RULES
 from bpexp.backprop.schedules import SCHEDULES
 from bpexp.checking.steps import check_steps
 from bpexp.checking.trials import Checked, Trial
-from bpexp.checking.vetting import check_plugin
 from bpexp.cli.cases import Case, keys, make_cases
 from bpexp.config.compose import compose_jobs
+from bpexp.config.keys import checked
+from bpexp.config.plugins.loading import load_plugins
+from bpexp.config.plugins.validation import check_plugin
 from bpexp.config.schema import OPTION_KEYS, Job
 from bpexp.engine.native.machine import instruction_set
 from bpexp.errors import InputError
-from bpexp.keys import checked
 from bpexp.training.devices import torch_threads
-from bpexp.usercode.loading import load_plugins
 
 EPOCHS = 3  # enough to move a schedule
 
@@ -40,9 +40,9 @@ def check_all(overrides: Sequence[str], config_dir: str | None) -> list[Checked]
 def trials(overrides: Sequence[str], config_dir: str | None, one_output: bool) -> list[Trial]:
     """For somebody else's backward pass."""
     labelled = _combinations(compose_jobs(overrides, config_dir))
-    if any(case.run.recipe.dropout for _, case in labelled):
+    if any(case.run.config.dropout for _, case in labelled):
         raise InputError("backward(weights, biases, x, y) gets no dropout mask, so check it without dropout")
-    if one_output and any(case.run.recipe.output == "softmax" for _, case in labelled):
+    if one_output and any(case.run.config.output == "softmax" for _, case in labelled):
         raise InputError("a softmax over one unit is always 1, so --one-output needs another output")
     return [_trial(label, case, 1 if one_output else None) for label, case in labelled]
 
@@ -50,21 +50,21 @@ def trials(overrides: Sequence[str], config_dir: str | None, one_output: bool) -
 def _trial(label: str, case: Case, outputs: int | None = None) -> Trial:
     """Fewer `outputs` have the first of the data's targets: for classes, the first against the others."""
     x, y = case.rows(case.batch_size)
-    y = smoothed(torch.from_numpy(y.T), case.run.recipe.label_smoothing).numpy().T
+    y = smoothed(torch.from_numpy(y.T), case.run.config.label_smoothing).numpy().T
     return Trial(label, case.run.columns, case.network(outputs), x, y[:, :outputs])
 
 
 def _check(label: str, case: Case, engine: str) -> Checked:
     """One batch's gradients, and a few whole steps in each engine."""
-    trial, size, recipe = _trial(label, case), case.batch_size, case.run.recipe
+    trial, size, config = _trial(label, case), case.batch_size, case.run.config
     result = (done := trial.run()).result
     notes = [
-        "Class weights are left out: every row counts the same." * (recipe.class_weight != "none"),
-        f"{recipe.rule} draws random numbers, so whole steps aren't compared." * recipe.random,
+        "Class weights are left out: every row counts the same." * (config.class_weight != "none"),
+        f"{config.rule} draws random numbers, so whole steps aren't compared." * config.random,
     ]
     result = replace(result, notes=(*result.notes, *filter(None, notes)))
-    if not (result.failed or recipe.random):
-        compiles = case.device == "cpu" and not recipe.untraceable and instruction_set()
+    if not (result.failed or config.random):
+        compiles = case.device == "cpu" and not config.untraceable and instruction_set()
         engines = [engine] if engine != "auto" else ["native", "torch"] if compiles else ["torch"]
         x, y = case.rows(size + min(size, max((size + 1) // 2, 2)))  # a batch, and a short one after it
         if len(x) == size + 1 > 2:  # BatchNorm refuses a batch of one row

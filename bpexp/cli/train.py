@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bpexp.cli.app import run_app
 
 if TYPE_CHECKING:
-    from bpexp.session import Session
+    from bpexp.sweeps.session import Session
 
 
 def main(argv: list[str]) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from bpexp.backprop.optimizers import Optimizer
-from bpexp.data.card import Card
+from bpexp.data.info import DatasetInfo
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ _BUILT_IN = {
 }
 
 
-def defaults_for(card: Card) -> Defaults:
-    if card.name in _BUILT_IN:
-        return _BUILT_IN[card.name]
-    steps_per_epoch = math.ceil(card.sizes[0] / 32)
+def defaults_for(info: DatasetInfo) -> Defaults:
+    if info.name in _BUILT_IN:
+        return _BUILT_IN[info.name]
+    steps_per_epoch = math.ceil(info.sizes[0] / 32)
     return Defaults(epochs=min(max(round(3000 / steps_per_epoch), 5), 200))

@@ -9,19 +9,19 @@ from typing import Any
 from bpexp.backprop.optimizers import OPTIMIZERS
 from bpexp.backprop.plugins import PLUGINS, Plugin
 from bpexp.config.arms import Arms, arms_of, swept_with
+from bpexp.config.keys import KEY_OF_KIND, Options, checked, named_parts, part_settings
+from bpexp.config.plugins.identity import PluginIdentity, identify
+from bpexp.config.plugins.loading import load_plugins
 from bpexp.config.resolve import resolve
+from bpexp.config.run_config import Run, RunConfig
 from bpexp.config.schema import DATA_KEYS, SETTING_KEYS, Job, is_plugin_key
+from bpexp.config.sizes import layer_sizes, weight_count
+from bpexp.config.sweep_record import SearchRecord
 from bpexp.data.dataset import Dataset
 from bpexp.data.load import load
 from bpexp.data.options import DataOptions
 from bpexp.errors import InputError
-from bpexp.keys import KEY_OF_KIND, Options, checked, named_parts, part_settings
 from bpexp.limits import MAX_STORED_VALUES
-from bpexp.records.recipe import Recipe, Run
-from bpexp.records.sizes import layer_sizes, weight_count
-from bpexp.records.sweeps import SearchRecord
-from bpexp.usercode.identity import PluginIdentity, identify
-from bpexp.usercode.loading import load_plugins
 
 _RECIPE_KEYS = (*(key for key in SETTING_KEYS if key != "seed"), "dtype")
 
@@ -62,8 +62,8 @@ def make_runs(
     seeds = [checked("seed", job["seed"]) for job in jobs]
     identities: dict[tuple[Any, ...], PluginIdentity] = {}
 
-    def fingerprint(plugin: Plugin, recipe: Recipe) -> tuple[str, str, str]:
-        own, linear = {key: recipe.values[key] for key in plugin.settings}, recipe.output == "linear"
+    def fingerprint(plugin: Plugin, config: RunConfig) -> tuple[str, str, str]:
+        own, linear = {key: config.values[key] for key in plugin.settings}, config.output == "linear"
         if (key := (plugin, linear, *own.values())) not in identities:
             if vet:
                 vet(plugin, linear, own)
@@ -71,19 +71,19 @@ def make_runs(
         return plugin.kind, plugin.name, identities[key].fingerprint
 
     load_once = cache(load)
-    recipes, datasets = {}, {}
+    configs, datasets = {}, {}
     for label, job in distinct.items():
         source = _data_options(job)
         dataset = load_once(source)
-        datasets[dataset.card.fingerprint] = dataset
-        recipe = resolve(values[label], dataset.card)
-        used = [PLUGINS[part] for part in named_parts(recipe.values) if part in PLUGINS]
-        plugins = tuple(fingerprint(plugin, recipe) for plugin in used)
-        recipes[label] = replace(recipe, plugins=plugins, data=_data_columns(source))
-    runs = [Run(recipes[label], seed) for label, seed in zip(labels, seeds, strict=True)]
+        datasets[dataset.info.fingerprint] = dataset
+        config = resolve(values[label], dataset.info)
+        used = [PLUGINS[part] for part in named_parts(config.values) if part in PLUGINS]
+        plugins = tuple(fingerprint(plugin, config) for plugin in used)
+        configs[label] = replace(config, plugins=plugins, data=_data_columns(source))
+    runs = [Run(configs[label], seed) for label, seed in zip(labels, seeds, strict=True)]
     _require_storable(runs, datasets)
     swept = _swept(list(distinct.values()), keys, seeds)
-    notes = _idle_settings([(values[label], recipe) for label, recipe in recipes.items()], swept)
+    notes = _idle_settings([(values[label], config) for label, config in configs.items()], swept)
     notes += _uncompiled({key[0]: each.untraceable for key, each in identities.items()}, options.engine)
     arms, arm_settings = arms_of(jobs, [run.id for run in runs])
     all_used = list(dict.fromkeys(key[0] for key in identities))
@@ -125,18 +125,20 @@ def _swept(jobs: list[Job], settings: Sequence[str], seeds: list[int]) -> tuple[
     return (*columns, *(["seed"] if len(set(seeds)) > 1 else []))
 
 
-def _idle_settings(resolved: list[tuple[dict[str, Any], Recipe]], swept: tuple[str, ...]) -> tuple[str, ...]:
+def _idle_settings(
+    resolved: list[tuple[dict[str, Any], RunConfig]], swept: tuple[str, ...]
+) -> tuple[str, ...]:
     """A note for each setting that was given, or swept, in vain for some of the runs."""
     notes, causes = [], {own: key for kind, key in KEY_OF_KIND.items() for own in part_settings(kind)}
     for key in (key for key in dict.fromkeys((*causes, *swept)) if key in resolved[0][0]):
-        if key in ("lr_scales", "width") and all(recipe.hidden for _, recipe in resolved):
+        if key in ("lr_scales", "width") and all(config.hidden for _, config in resolved):
             continue  # empty for other reasons: factors of 1, layers of several widths
         idle = [
-            recipe for given, recipe in resolved if given[key] is not None and recipe.columns.get(key) is None
+            config for given, config in resolved if given[key] is not None and config.columns.get(key) is None
         ]
         if idle:
             cause = causes.get(key, "depth")
-            where = ", ".join(dict.fromkeys(str(recipe.columns[cause]) for recipe in idle))
+            where = ", ".join(dict.fromkeys(str(config.columns[cause]) for config in idle))
             once = ", so those runs train once" if key in swept else ""
             notes.append(f"{key} has no effect with {cause}={where}{once}.")
     if "batch_size" in swept and len({v["batch_size"] for v, r in resolved if r.batch_size == "full"}) > 1:
@@ -146,11 +148,11 @@ def _idle_settings(resolved: list[tuple[dict[str, Any], Recipe]], swept: tuple[s
 
 def _require_storable(runs: list[Run], datasets: dict[str, Dataset]) -> None:
     @cache
-    def size(recipe: Recipe) -> int:
-        weights = weight_count(layer_sizes(recipe, datasets[recipe.data_id].card))
-        return weights * (1 + len(OPTIMIZERS[recipe.optimizer].memories)) + 20 * recipe.epochs
+    def size(config: RunConfig) -> int:
+        weights = weight_count(layer_sizes(config, datasets[config.data_id].info))
+        return weights * (1 + len(OPTIMIZERS[config.optimizer].memories)) + 20 * config.epochs
 
-    if (total := sum(size(run.recipe) for run in runs)) > MAX_STORED_VALUES:
+    if (total := sum(size(run.config) for run in runs)) > MAX_STORED_VALUES:
         raise InputError(
             f"the sweep would store about {total * 4e-9:,.0f} GB of weights and curves, and the limit is "
             f"{MAX_STORED_VALUES * 4e-9:,.0f} GB.\nSweep fewer runs, smaller networks or fewer epochs."

@@ -3,8 +3,8 @@
 from dataclasses import field, fields, make_dataclass
 from typing import Any
 
+from bpexp.config.keys import Options, RunKeys, part_settings
 from bpexp.data.options import DataOptions
-from bpexp.keys import Options, RunKeys, part_settings
 from bpexp.settings import AUTO, Setting
 
 Job = dict[str, Any]

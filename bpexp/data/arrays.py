@@ -7,9 +7,9 @@ import numpy as np
 
 from bpexp.data.building import assemble
 from bpexp.data.builtin import numbered
-from bpexp.data.card import Notation
 from bpexp.data.cells import LARGEST
 from bpexp.data.dataset import Dataset, Pair
+from bpexp.data.info import Notation
 from bpexp.data.options import DataOptions
 from bpexp.data.sources import as_matrix, from_python
 from bpexp.data.table import Table

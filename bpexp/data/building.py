@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import xxhash
 
-from bpexp.data.card import Card, Layout, Splitting
 from bpexp.data.copies import copied, leaked
 from bpexp.data.dataset import Dataset, Target
 from bpexp.data.flaws import Flaw
+from bpexp.data.info import DatasetInfo, Layout, Splitting
 from bpexp.data.options import DataOptions
 from bpexp.data.sampling import Sampling
 from bpexp.data.wording import count, some
@@ -60,19 +60,19 @@ def assemble(
         target = replace(target, y=y)
 
     sampling = Sampling.of(y, splitting, len(x) - rest, options, copies if groups is None else groups)
-    card = _card(
+    info = _card(
         options.name, _fingerprint(x, target, layout, sampling, white), target, layout, sampling, notes
     )
     if sampling.noisy:
         x, y = np.concatenate([x, x[:rest]]), np.concatenate([y, sampling.wrong_labels()])
-    return Dataset(card, x, y, x.dtype.kind == "f" and bool(np.isnan(x.min())), sampling, white, flawed)
+    return Dataset(info, x, y, x.dtype.kind == "f" and bool(np.isnan(x.min())), sampling, white, flawed)
 
 
 def _card(
     name: str, fingerprint: str, target: Target, layout: Layout, sampling: Sampling, notes: tuple[str, ...]
-) -> Card:
+) -> DatasetInfo:
     counts = tuple(np.bincount(target.y, minlength=len(target.classes)).tolist()) if target.classes else ()
-    return Card(
+    return DatasetInfo(
         name=name,
         fingerprint=fingerprint,
         features=layout.features,
@@ -125,7 +125,7 @@ def _target_note(target: Target, counts: tuple[int, ...]) -> str:
 
 
 def _fingerprint(x: np.ndarray, target: Target, layout: Layout, sampling: Sampling, white: int | None) -> str:
-    # Names and labels count too: two sets with one fingerprint must be able to share a card.
+    # Names and labels count too: two sets with one fingerprint must be able to share a info.
     names = "\n".join(layout.features + target.names).casefold()
     meaning = [x.dtype.str, names, target.classes, sampling.splitting, sampling.sizes, white]
     digest = xxhash.xxh3_64(json.dumps([*meaning, *sampling.identity.items()]).encode())

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from bpexp.data.building import assemble
-from bpexp.data.card import Layout
 from bpexp.data.dataset import Dataset, Target
+from bpexp.data.info import Layout
 from bpexp.data.options import DataOptions
 
 _EMBEDDED = Path(__file__).parent / "embedded"

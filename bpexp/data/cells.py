@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bpexp.data.card import Notation
+from bpexp.data.info import Notation
 from bpexp.data.table import Table
 
 LARGEST = 1e30  # leaves room for sums in float32

@@ -3,7 +3,7 @@
 import numpy as np
 import xxhash
 
-from bpexp.data.card import Layout
+from bpexp.data.info import Layout
 from bpexp.errors import InputError
 
 _FEW_PATTERNS = 16  # in each half of the row, as in eight yes/no columns: the data is a tally of cases

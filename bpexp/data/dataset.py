@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bpexp.data.card import Card, Label
 from bpexp.data.flaws import Flaw
+from bpexp.data.info import DatasetInfo, Label
 from bpexp.data.moments import moments
 from bpexp.data.sampling import Sampling
 
@@ -47,7 +47,7 @@ class Dataset:
     A split names those twins among its training rows, so x[rows] and y[rows] are right for every part.
     """
 
-    card: Card
+    info: DatasetInfo
     x: np.ndarray  # [rows, features], unscaled; NaN is a missing value
     y: np.ndarray  # class indices [rows], or values [rows, targets]
     has_missing: bool
@@ -71,12 +71,12 @@ class Dataset:
             return np.zeros(self.x.shape[1]), np.full(self.x.shape[1], 1 / self.white)
         mean, std = moments(self.x, train)
         # One-hot inputs are only centred: dividing by its deviation would blow a rare category up.
-        unit = np.where(self.card.layout.one_hot, 1.0, std)
+        unit = np.where(self.info.layout.one_hot, 1.0, std)
         return mean, np.divide(1, unit, out=np.zeros_like(unit), where=std > 0)
 
     def _target_scaling(self, train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if not self.card.regression:
-            return np.zeros(self.card.outputs), np.ones(self.card.outputs)
+        if not self.info.regression:
+            return np.zeros(self.info.outputs), np.ones(self.info.outputs)
         mean, std = moments(self.y, train)
         return mean, np.where(std > 0, std, 1.0)
 

@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from bpexp.data.card import Layout
 from bpexp.data.cells import filled_rows
 from bpexp.data.header import SAMPLE_ROWS, Row, find_top
+from bpexp.data.info import Layout
 from bpexp.data.options import DELIMITERS, DataOptions
 from bpexp.data.table import Table
 from bpexp.data.wording import count

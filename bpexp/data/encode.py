@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bpexp.data.card import Card, Layout, Notation
 from bpexp.data.cells import checked, filled_width, matched, read_numbers, spellings, with_decimal_mark
 from bpexp.data.features import Input, input_matrix
 from bpexp.data.formats import read_file
+from bpexp.data.info import DatasetInfo, Layout, Notation
 from bpexp.data.named import inputs_of
 from bpexp.data.options import DataOptions
 from bpexp.data.sources import as_matrix, from_python
@@ -23,12 +23,12 @@ from bpexp.errors import InputError
 _log = logging.getLogger(__name__)
 
 
-def encode_new(card: Card, source: Any) -> np.ndarray:
+def encode_new(info: DatasetInfo, source: Any) -> np.ndarray:
     """Unscaled inputs, [rows, features], from a path, a DataFrame or an array: a row for each of its rows."""
-    table = _new_table(source, card.layout)
-    positions = align(table, card.layout, card.targets, card.layout.inputs)
-    table, notation = in_training_notation(table, positions, card.layout)
-    return encode(table, positions, card.layout, notation)
+    table = _new_table(source, info.layout)
+    positions = align(table, info.layout, info.targets, info.layout.inputs)
+    table, notation = in_training_notation(table, positions, info.layout)
+    return encode(table, positions, info.layout, notation)
 
 
 def in_training_notation(table: Table, positions: dict[str, int], layout: Layout) -> tuple[Table, Notation]:

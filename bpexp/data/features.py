@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bpexp.data.card import Notation
 from bpexp.data.cells import Categories, checked, merged, read_numbers, spellings
 from bpexp.data.ids import named_as_id, why_serial
+from bpexp.data.info import Notation
 from bpexp.data.table import Table
 from bpexp.data.wording import brief, some
 from bpexp.errors import InputError

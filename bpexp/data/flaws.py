@@ -1,14 +1,14 @@
 """Why runs that version 0.1 stored for a data set can't be trusted.
 
-Some flaws show on the stored card. The others show only when the data is loaded again: see `Dataset.flawed`.
+Some flaws show on the stored info. The others show only when the data is loaded again: see `Dataset.flawed`.
 """
 
 import re
 from enum import StrEnum
 from itertools import chain
 
-from bpexp.data.card import Card
 from bpexp.data.ids import ID_NAME, JOINED_ID_NAME
+from bpexp.data.info import DatasetInfo
 
 
 class Flaw(StrEnum):
@@ -25,14 +25,14 @@ class Flaw(StrEnum):
         return self in (Flaw.SCALING, Flaw.JSON)
 
 
-def flaw(card: Card) -> Flaw | None:
-    """What a stored card shows to be wrong with all of its runs."""
-    if card.version > 1:
+def flaw(info: DatasetInfo) -> Flaw | None:
+    """What a stored info shows to be wrong with all of its runs."""
+    if info.version > 1:
         return None
-    if card.name in ("xor", "parity"):
+    if info.name in ("xor", "parity"):
         return Flaw.SCALING
-    layout = card.layout
-    texts = chain(layout.columns, map(str, card.classes), *layout.categories.values())
+    layout = info.layout
+    texts = chain(layout.columns, map(str, info.classes), *layout.categories.values())
     if any(
         re.fullmatch(r'\{".*|"?[^{]*: ?[^{]*\}', text) for text in texts
     ):  # an object's first or last pair

@@ -17,9 +17,9 @@ import pyarrow as pa
 import python_calamine
 from pyarrow.json import ReadOptions, read_json
 
-from bpexp.data.card import Layout
 from bpexp.data.delimited import decode, read_arff, read_delimited
 from bpexp.data.header import SAMPLE_ROWS, find_top
+from bpexp.data.info import Layout
 from bpexp.data.options import DataOptions
 from bpexp.data.sources import from_arrow, from_python
 from bpexp.data.table import Table

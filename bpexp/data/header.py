@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from itertools import pairwise
 
-from bpexp.data.card import Layout
 from bpexp.data.cells import MISSING_NUMBER, NUMBER_LIKE
+from bpexp.data.info import Layout
 from bpexp.data.wording import brief, count, some
 from bpexp.errors import InputError
 

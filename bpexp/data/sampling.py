@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bpexp.data.card import Splitting
+from bpexp.data.info import Splitting
 from bpexp.data.options import DataOptions
 from bpexp.data.splits import Dealer, sample
 from bpexp.data.wording import count

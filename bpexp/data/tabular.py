@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from bpexp.data.building import assemble
-from bpexp.data.card import Layout, Notation
 from bpexp.data.cells import Categories, checked, merged, read_numbers, spellings, with_decimal_mark
 from bpexp.data.dataset import Dataset, Target
 from bpexp.data.encode import align, encode, in_training_notation
 from bpexp.data.features import Input, LeftOut, describe, input_matrix, interpret
+from bpexp.data.info import Layout, Notation
 from bpexp.data.options import DECIMALS, DataOptions, listed
 from bpexp.data.table import Table
 from bpexp.data.target import guess_target, labelled, read_target, target_like

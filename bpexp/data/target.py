@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from bpexp.data.card import Label, Notation
 from bpexp.data.cells import Categories, checked, matched, merged, present, read_numbers, spellings, text
 from bpexp.data.dataset import Target
 from bpexp.data.features import RESPELLED, Input, LeftOut
+from bpexp.data.info import Label, Notation
 from bpexp.data.table import Table
 from bpexp.data.wording import brief, some
 from bpexp.errors import InputError

@@ -7,10 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from bpexp.data.arrays import load_numbers
-from bpexp.data.card import Layout, Notation
 from bpexp.data.cells import filled_rows, filled_width, text
 from bpexp.data.dataset import Dataset
 from bpexp.data.formats import read_file
+from bpexp.data.info import Layout, Notation
 from bpexp.data.named import pairs
 from bpexp.data.options import DataOptions, listed
 from bpexp.data.table import Table

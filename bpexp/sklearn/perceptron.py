@@ -19,10 +19,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bpexp.engine.choice import engine_for
 from bpexp.engine.threads import Threads
 from bpexp.errors import InputError
-from bpexp.networks.arguments import as_tensor
-from bpexp.networks.network import Network
 from bpexp.sklearn.parameters import ACTIVATION_NAMES, Hyperparameters
 from bpexp.sklearn.solver import Solver
+from bpexp.training.arguments import as_tensor
+from bpexp.training.network import Network
 
 FLOATS = [np.float64, np.float32]
 

@@ -17,9 +17,9 @@ from bpexp.backprop.parts import ROWS, UNITS
 from bpexp.backprop.passes import step
 from bpexp.config.resolve import complete
 from bpexp.engine.loops import Engine, Loop
-from bpexp.networks.network import Network
 from bpexp.sklearn.parameters import Hyperparameters
 from bpexp.training.batches import Batches
+from bpexp.training.network import Network
 from bpexp.training.source import Source
 from bpexp.training.stack import Matrices, Stack, flattened
 
@@ -35,8 +35,8 @@ class Solver:
             "adam" if given.solver == "adam" else "nesterov" if given.nesterovs_momentum else "momentum"
         )
         shape = {"hidden": tuple(net.sizes[1:-1]), "activation": net.activations, "output": net.output}
-        recipe = complete(shape | {"loss": loss, "optimizer": optimizer, "batch_size": size}, len(x))
-        self._net, self._stack = net, Stack.of_one(net.model(loss), net.parameters(), recipe, engine)
+        config = complete(shape | {"loss": loss, "optimizer": optimizer, "batch_size": size}, len(x))
+        self._net, self._stack = net, Stack.of_one(net.model(loss), net.parameters(), config, engine)
         self._stack.add_memories()
         numbers = {"momentum": given.momentum, "beta1": given.beta_1, "beta2": given.beta_2}
         numbers |= {"eps": given.epsilon, "weight_decay": given.alpha}
@@ -72,7 +72,7 @@ def _step(stack: Stack, source: Source, given: Matrices) -> dict[str, Any]:
     total = given["weight"].sum(ROWS, keepdim=True)
     each = (1 / total).where(total != 0, 0.0)  # rows that all have a weight of 0 teach nothing
     share, decay = given["weight"] * each, given["weight_decay"] * each
-    if stack.recipe.optimizer == "adam":
+    if stack.config.optimizer == "adam":
         scale, lr = 1, given["lr"]
         eps = given["eps"] * stack.descent(given, lr)[1]["c2"].rsqrt()
     else:

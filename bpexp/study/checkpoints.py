@@ -8,8 +8,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from bpexp.records.stacks import History, Plan, Series, State
 from bpexp.study.files import damaged, replace_file, sealed, unsealed
+from bpexp.training.records import History, Plan, Series, State
 
 REMEDY = "Delete it and repeat the sweep, which then trains its runs again."
 

@@ -8,10 +8,10 @@ from functools import cache
 import numpy as np
 
 from bpexp.backprop.schedules import SCHEDULES
-from bpexp.records.monitor import Monitor
-from bpexp.records.recipe import Recipe, Run
-from bpexp.records.stacks import BY_SEED, History, Plan, Series, State, thinned
+from bpexp.config.run_config import Run, RunConfig
 from bpexp.study.index import Entry, Index
+from bpexp.training.log_config import LogConfig
+from bpexp.training.records import BY_SEED, History, Plan, Series, State, thinned
 
 Stored = tuple[State, History]
 Source = tuple[State, History, list[int], list[int]]
@@ -23,22 +23,22 @@ class Predecessors:
 
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._lengths = sorted({plan.recipe.epochs for plan in index.finished_plans()}, reverse=True)
-        self._shorter, self._can_follow = cache(self._shorter_recipes), cache(Monitor.can_follow)
+        self._lengths = sorted({plan.config.epochs for plan in index.finished_plans()}, reverse=True)
+        self._shorter, self._can_follow = cache(self._shorter_recipes), cache(LogConfig.can_follow)
         self._same_rates = cache(_same_rates)
 
-    def start(self, run: Run, monitor: Monitor) -> int:
+    def start(self, run: Run, log_config: LogConfig) -> int:
         """The number of epochs that needn't be trained again."""
-        entry = next(self._of(run, monitor), None) if self._lengths else None
-        return entry.plan.recipe.epochs if entry else 0
+        entry = next(self._of(run, log_config), None) if self._lengths else None
+        return entry.plan.config.epochs if entry else 0
 
     def inherit(self, plan: Plan, load: Callable[[Plan], Stored | None]) -> Stored | None:
         """The checkpoint that the stack would have had, if all of its runs can start at one epoch."""
         by_stack = defaultdict[int, dict[int, Entry]](dict)
-        start = self.start(plan.runs[0], plan.monitor)
+        start = self.start(plan.runs[0], plan.log_config)
         for place, run in enumerate(plan.runs):
-            entry = next(self._of(run, plan.monitor), None)
-            if not entry or entry.plan.recipe.epochs != start:
+            entry = next(self._of(run, plan.log_config), None)
+            if not entry or entry.plan.config.epochs != start:
                 return None
             by_stack[entry.plan.number][place] = entry
         sources: list[Source] = []
@@ -48,24 +48,24 @@ class Predecessors:
             sources.append((*stored, [entry.place for entry in entries.values()], list(entries)))
         return _state(sources, plan, start), thinned(_history(sources, len(plan.runs)), plan)
 
-    def _of(self, run: Run, monitor: Monitor) -> Iterator[Entry]:
+    def _of(self, run: Run, log_config: LogConfig) -> Iterator[Entry]:
         """The longest first."""
-        for recipe in self._shorter(run.recipe):
-            entry = self._index.finished.get(Run(recipe, run.seed).id)
+        for config in self._shorter(run.config):
+            entry = self._index.finished.get(Run(config, run.seed).id)
             if (
                 entry
                 and entry.result.status != "failed"
                 and not self._index.in_format_1(entry.plan)  # it kept its weights alone
-                and self._can_follow(monitor, entry.plan.monitor, recipe.epochs, run.recipe.epochs)
+                and self._can_follow(log_config, entry.plan.log_config, config.epochs, run.config.epochs)
             ):
                 yield entry
 
-    def _shorter_recipes(self, recipe: Recipe) -> list[Recipe]:
-        settings = tuple((key, recipe.values[key]) for key in SCHEDULES[recipe.schedule].settings)
+    def _shorter_recipes(self, config: RunConfig) -> list[RunConfig]:
+        settings = tuple((key, config.values[key]) for key in SCHEDULES[config.schedule].settings)
         return [
-            replace(recipe, stored={**recipe.stored, "epochs": length})
+            replace(config, stored={**config.stored, "epochs": length})
             for length in self._lengths
-            if length < recipe.epochs and self._same_rates(recipe.schedule, settings, length, recipe.epochs)
+            if length < config.epochs and self._same_rates(config.schedule, settings, length, config.epochs)
         ]
 
 
@@ -86,7 +86,7 @@ def _state(sources: Sequence[Source], plan: Plan, start: int) -> State:
                 arrays[name] = np.zeros((len(plan.runs), *array.shape[1:]), array.dtype)
             arrays[name][new] = array[old]
     going = (arrays["last_epoch"] == start) & (arrays["diverged_epoch"] < 0)
-    arrays["last_epoch"][going] = plan.recipe.epochs
+    arrays["last_epoch"][going] = plan.config.epochs
     return State(start, arrays, {})
 
 

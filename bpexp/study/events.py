@@ -11,16 +11,16 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 
-from bpexp.data.card import Card
+from bpexp.config.run_config import Run
+from bpexp.data.info import DatasetInfo
 from bpexp.errors import InputError
-from bpexp.records.recipe import Run
-from bpexp.records.stacks import History, Plan, Result
 from bpexp.study import hparams
-from bpexp.study.cards import load_card
+from bpexp.study.datasets import load_info
 from bpexp.study.files import Folder
 from bpexp.study.names import column_keys
 from bpexp.study.run_folders import EVENT_FILES, RunFolders, append_to
 from bpexp.study.tfrecords import framed, record, scalar_records
+from bpexp.training.records import History, Plan, Result
 
 Piece = Iterable[bytes | memoryview]
 """Some records for each run of a stack."""
@@ -42,16 +42,16 @@ class EventLog:
     ) -> None:
         """`runs` are all of the study's, finished or to come. Only the `earlier` ones may have folders.
         `extras` are the columns of the metrics that sweeps asked for."""
-        recipes = {run.recipe.digest: run.recipe for run in (*earlier, *reversed(runs))}
-        known = {digest: hparams.settings(recipe) for digest, recipe in recipes.items()}
+        configs = {run.config.digest: run.config for run in (*earlier, *reversed(runs))}
+        known = {digest: hparams.settings(config) for digest, config in configs.items()}
         unset = dict.fromkeys((key for row in known.values() for key in row), "")  # plug-ins' own settings
         known = {digest: unset | row for digest, row in known.items()}
-        rows = {digest: known[digest] for digest in dict.fromkeys(run.recipe.digest for run in runs)}
+        rows = {digest: known[digest] for digest in dict.fromkeys(run.config.digest for run in runs)}
         settings = list(rows.values())
         seeds = ["seed"] if any(run.seed != runs[0].seed for run in runs) else []
         shown = [*sorted(column_keys(settings), key=swept.__contains__, reverse=True), *seeds]
         metrics = hparams.metrics_of(
-            list(_cards(folder, {recipes[digest].data_id for digest in rows})), extras
+            list(_cards(folder, {configs[digest].data_id for digest in rows})), extras
         )
         columns = hparams.summary(hparams.EXPERIMENT, hparams.experiment(settings, shown, metrics))
         self._folders = RunFolders(folder.path / "tensorboard", rows, record(Event(summary=columns)))
@@ -93,10 +93,10 @@ class EventLog:
         yield (framed(head + self._starts.event(run)) for run in runs)
 
 
-def _cards(folder: Folder, fingerprints: Iterable[str]) -> Iterator[Card]:
+def _cards(folder: Folder, fingerprints: Iterable[str]) -> Iterator[DatasetInfo]:
     for fingerprint in fingerprints:
-        with suppress(InputError):  # an earlier sweep's damaged card is no reason to stop this one
-            yield load_card(folder, fingerprint)[0]
+        with suppress(InputError):  # an earlier sweep's damaged info is no reason to stop this one
+            yield load_info(folder, fingerprint)[0]
 
 
 def _scalars(history: History, last_epochs: np.ndarray, now: float) -> Iterator[Piece]:

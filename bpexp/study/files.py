@@ -40,7 +40,7 @@ class Folder:
     def sweep(self, number: int) -> Path:
         return self.path / "sweeps" / f"{number:06}.json"
 
-    def card(self, fingerprint: str) -> Path:
+    def info(self, fingerprint: str) -> Path:
         return self.path / "data" / f"{fingerprint}.json"
 
     def traceback(self, run_id: str) -> Path:

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
+from bpexp.config.run_config import RunConfig
 from bpexp.data.flaws import Flaw
 from bpexp.errors import InputError
-from bpexp.records.recipe import Recipe
-from bpexp.study.cards import load_card, load_flaw
+from bpexp.study.datasets import load_flaw, load_info
 from bpexp.study.files import Folder
 
 LAST_BATCH = "Each epoch ended with a full step on under half a batch, which can undo much of its training."
@@ -17,14 +17,14 @@ class Flaws:
         self._folder = folder
         self._data: dict[str, tuple[Flaw | None, int]] = {}
 
-    def of(self, recipe: Recipe, diverged: bool) -> str | None:
+    def of(self, config: RunConfig, diverged: bool) -> str | None:
         """The gravest reason, as a sentence."""
-        flaw, rows = self._about(recipe.data_id)
+        flaw, rows = self._about(config.data_id)
         if flaw:
             return flaw
-        if diverged and any(kind == "loss" for kind, *_ in recipe.plugins):
+        if diverged and any(kind == "loss" for kind, *_ in config.plugins):
             return UNDERFLOW
-        batch = recipe.batch_rows(rows)
+        batch = config.batch_rows(rows)
         return LAST_BATCH if rows and 0 < rows % batch < batch / 2 else None
 
     def reload(self) -> None:
@@ -34,8 +34,8 @@ class Flaws:
         """A data set's flaw and training rows."""
         if fingerprint not in self._data:
             self._data[fingerprint] = None, 0
-            with suppress(InputError):  # whatever needs the card itself says that it is damaged
-                rows = load_card(self._folder, fingerprint)[0].sizes[0]
+            with suppress(InputError):  # whatever needs the info itself says that it is damaged
+                rows = load_info(self._folder, fingerprint)[0].sizes[0]
                 self._data[fingerprint] = load_flaw(self._folder, fingerprint), rows
         return self._data[fingerprint]
 

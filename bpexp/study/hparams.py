@@ -9,11 +9,11 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from bpexp.data.card import Card
+from bpexp.config.keys import RunKeys, part_settings
+from bpexp.config.run_config import Run, RunConfig
+from bpexp.data.info import DatasetInfo
 from bpexp.data.options import DataOptions
-from bpexp.keys import RunKeys, part_settings
-from bpexp.records.recipe import Recipe, Run
-from bpexp.records.stacks import Status
+from bpexp.training.records import Status
 
 EXPERIMENT, START, END = (
     f"_hparams_/{name}" for name in ("experiment", "session_start_info", "session_end_info")
@@ -33,11 +33,11 @@ _DATA_KEYS = ("data", *(f"data.{field.name}" for field in fields(DataOptions) if
 _FIRST_SHOWN = 5  # TensorBoard's own limit
 
 
-def settings(recipe: Recipe) -> Settings:
-    """The same keys with the same types for every recipe: TensorBoard can't sort a column of mixed types."""
-    values = dict.fromkeys(_DATA_KEYS) | recipe.columns
-    values["plugins"] = " ".join(f"{name}-{fingerprint[:8]}" for _, name, fingerprint in recipe.plugins)
-    rows = recipe.batch_size
+def settings(config: RunConfig) -> Settings:
+    """The same keys with the same types for every config: TensorBoard can't sort a column of mixed types."""
+    values = dict.fromkeys(_DATA_KEYS) | config.columns
+    values["plugins"] = " ".join(f"{name}-{fingerprint[:8]}" for _, name, fingerprint in config.plugins)
+    rows = config.batch_size
     values["batch_size"] = "full" if rows == "full" else f"{rows:9}"  # 8 < 32 < full
     return {key: typed(key, value) for key, value in values.items()}
 
@@ -64,7 +64,7 @@ def experiment(rows: Sequence[Settings], keys: Sequence[str], metrics: Sequence[
 
 class SessionStarts:
     """The event that gives a run's settings. Joining serialised messages merges them, so what runs share is
-    serialised once for each recipe and for each seed.
+    serialised once for each config and for each seed.
     """
 
     _ANY_ID = "r" * 13
@@ -75,7 +75,7 @@ class SessionStarts:
         self._tails: dict[int, bytes] = {}
 
     def event(self, run: Run) -> bytes:
-        digest, seed = run.recipe.digest, run.seed
+        digest, seed = run.config.digest, run.seed
         if seed not in self._tails:
             self._tails[seed] = start_info(self._ANY_ID, {"seed": seed})
         tail = self._tails[seed]  # as long for any seed, and the last field of its event
@@ -103,12 +103,12 @@ def start_info(name: str, values: Settings) -> bytes:
     return data.SerializeToString()
 
 
-def metrics_of(cards: Collection[Card], extras: Iterable[str]) -> list[str]:
+def metrics_of(infos: Collection[DatasetInfo], extras: Iterable[str]) -> list[str]:
     """Those that runs on this data have, the most telling first. Last come curves, for "Show Metrics"."""
     scores = {
-        "accuracy": any(not card.regression for card in cards),
-        "rmse": any(card.regression for card in cards),
-        "balanced_accuracy": any(card.unbalanced for card in cards),
+        "accuracy": any(not info.regression for info in infos),
+        "rmse": any(info.regression for info in infos),
+        "balanced_accuracy": any(info.unbalanced for info in infos),
     }
     names = [f"{part}_{score}" for score, used in scores.items() if used for part in ("val", "test")]
     curves = [f"val/{score}" for score in ("accuracy", "rmse") if scores[score]] + ["val/loss", "train/loss"]

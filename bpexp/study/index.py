@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from bpexp.config.run_config import Run
 from bpexp.errors import InputError
-from bpexp.records.recipe import Run
-from bpexp.records.stacks import Plan, Result
 from bpexp.study.checkpoints import REMEDY
 from bpexp.study.files import FORMAT, Folder, read_json, unsealed, write_sealed
 from bpexp.study.flawed_runs import Flaws
+from bpexp.training.records import Plan, Result
 
 Sources = Mapping[str, dict[str, Any]]
 """By fingerprint, where a data set was found, as columns of runs.csv."""
@@ -64,13 +64,13 @@ class Index:
     def sources(self, sweep: int) -> dict[str, dict[str, Any]]:
         """Where each data set was when it last trained, up to this sweep."""
         numbers = sorted((n for n in self._plans if self.sweep_of[n] <= sweep), key=self.sweep_of.__getitem__)
-        return {self._plans[n].recipe.data_id: self._plans[n].recipe.data for n in numbers}
+        return {self._plans[n].config.data_id: self._plans[n].config.data for n in numbers}
 
     def flaw(self, entry: Entry) -> str | None:
         """Why the run can't be trusted."""
         if entry.plan.number not in self._in_format_1:
             return None
-        return self.known_flaws.of(entry.run.recipe, entry.result.status == "diverged")
+        return self.known_flaws.of(entry.run.config, entry.result.status == "diverged")
 
     def flaws(self) -> dict[str, str]:
         entries = self.finished.items() if self._in_format_1 else ()
@@ -79,7 +79,7 @@ class Index:
     def may_resume(self, plan: Plan) -> bool:
         """Not if its checkpoint may hold a flaw."""
         return plan.number not in self._in_format_1 or not any(
-            self.known_flaws.of(run.recipe, diverged=True) for run in plan.runs
+            self.known_flaws.of(run.config, diverged=True) for run in plan.runs
         )
 
     def _enter(self, plan: Plan, sweep: int, results: list[Result] | None, format: int) -> None:

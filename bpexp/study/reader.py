@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from bpexp.data.card import Card
+from bpexp.config.sweep_record import SweepRecord
+from bpexp.data.info import DatasetInfo
 from bpexp.errors import InputError, unknown
-from bpexp.records.sweeps import SweepRecord
-from bpexp.study.cards import load_card
 from bpexp.study.checkpoints import load_checkpoint
+from bpexp.study.datasets import load_info
 from bpexp.study.files import Folder, read_json
 from bpexp.study.flawed_runs import spoils_predictions
 from bpexp.study.index import Entry, Index, Sources
@@ -123,15 +123,15 @@ class StoredStudy:
         numbers = {entry.plan.number for entry in self._index.finished.values()}
         return sorted({tag for number in numbers for tag in _tags(self.folder.outcome(number))})
 
-    def card(self, run_id: str) -> Card:
+    def info(self, run_id: str) -> DatasetInfo:
         """The description of a run's data."""
-        return load_card(self.folder, self.entry(run_id).plan.recipe.data_id)[0]
+        return load_info(self.folder, self.entry(run_id).plan.config.data_id)[0]
 
     def points(self, run_id: str) -> tuple[np.ndarray, np.ndarray] | None:
         """Some rows and their targets, if the run's data has exactly two features and it can predict them."""
         if spoils_predictions(self.flaw(run_id)):
             return None
-        return load_card(self.folder, self.entry(run_id).plan.recipe.data_id)[1]
+        return load_info(self.folder, self.entry(run_id).plan.config.data_id)[1]
 
     def outputs(self, run_id: str, x: np.ndarray) -> np.ndarray:
         """A run's outputs for unscaled rows: class scores, or a regression's values in their own units."""

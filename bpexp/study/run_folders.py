@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from bpexp.records.recipe import Run
+from bpexp.config.run_config import Run
 from bpexp.study.hparams import Settings
 from bpexp.study.names import RUN_NAME, could_label, labels
 
@@ -22,7 +22,7 @@ class RunFolders:
     """Paths are plain strings here: a `Path` costs as much as the system call that it is for."""
 
     def __init__(self, root: Path, rows: Mapping[str, Settings], columns: bytes) -> None:
-        """`rows` are each recipe's settings by its digest. `columns` is the content of the `COLUMNS_FILE`."""
+        """`rows` are each config's settings by its digest. `columns` is the content of the `COLUMNS_FILE`."""
         root.mkdir(exist_ok=True)
         self._root, self._prefix = root, f"{root}{os.sep}"
         self._labels = dict(zip(rows, labels(list(rows.values())), strict=True))
@@ -44,7 +44,7 @@ class RunFolders:
             if any(match[0] == name for match in matches):
                 names[run.id] = name
             elif own := [
-                match[0] for match in matches if could_label(match["label"], rows[run.recipe.digest])
+                match[0] for match in matches if could_label(match["label"], rows[run.config.digest])
             ]:
                 if name:
                     names[run.id] = (self._root / min(own)).rename(self._root / name).name
@@ -69,7 +69,7 @@ class RunFolders:
         return path
 
     def _name(self, run: Run) -> str:
-        return f"{self._labels[run.recipe.digest]},seed={run.seed},{run.id}"
+        return f"{self._labels[run.config.digest]},seed={run.seed},{run.id}"
 
     def _place_columns(self, folder: Path) -> None:
         path = folder / COLUMNS_FILE

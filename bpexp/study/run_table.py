@@ -1,4 +1,4 @@
-"""runs.csv: a row for each finished run. What a recipe's seeds share is worked out once."""
+"""runs.csv: a row for each finished run. What a config's seeds share is worked out once."""
 
 import csv
 import io
@@ -8,10 +8,10 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from bpexp.records.recipe import Run
-from bpexp.records.stacks import COLUMNS
+from bpexp.config.run_config import Run
 from bpexp.spreadsheet import as_text
 from bpexp.study.index import Index, Sources
+from bpexp.training.records import COLUMNS
 
 Row = dict[str, Any]
 
@@ -68,16 +68,16 @@ def settings_of(runs: Iterable[Run], sources: Sources) -> list[Row]:
 
 
 def _grouped(runs: Iterable[Run], sources: Sources) -> list[tuple[Row, list[Run]]]:
-    """Each recipe's settings and runs, in order. A data set goes under one path, wherever it once was."""
+    """Each config's settings and runs, in order. A data set goes under one path, wherever it once was."""
     by_recipe = defaultdict(list)
     for run in runs:
-        by_recipe[run.recipe.digest].append(run)
+        by_recipe[run.config.digest].append(run)
     groups = []
     for group in by_recipe.values():
-        recipe = group[0].recipe
-        if (source := sources.get(recipe.data_id, recipe.data)) != recipe.data:
-            recipe = replace(recipe, data=source)
-        groups.append((recipe.columns, sorted(group, key=attrgetter("seed"))))
+        config = group[0].config
+        if (source := sources.get(config.data_id, config.data)) != config.data:
+            config = replace(config, data=source)
+        groups.append((config.columns, sorted(group, key=attrgetter("seed"))))
     return sorted(groups, key=lambda group: _sort_key(group[0]))
 
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from bpexp.config.run_config import Run
+from bpexp.config.sweep_record import SweepRecord
 from bpexp.errors import InputError, unknown
-from bpexp.records.recipe import Run
-from bpexp.records.sweeps import SweepRecord
 from bpexp.study.names import telling_keys
 from bpexp.study.run_table import Row
 
@@ -23,12 +23,12 @@ def of_latest_code(sweeps: Sequence[SweepRecord], runs: Sequence[Run]) -> list[R
     """Where one setting has run with several versions of a plug-in, only the version that was named last."""
 
     def setting(run: Run) -> str:
-        return repr((run.recipe.data_id, sorted({**run.recipe.stored, "lr": None}.items())))
+        return repr((run.config.data_id, sorted({**run.config.stored, "lr": None}.items())))
 
     named = {key: place for place, sweep in enumerate(sweeps) for key in sweep.run_ids}
-    by_age = sorted((run for run in runs if run.recipe.plugins), key=lambda run: named.get(run.id, -1))
-    latest = {setting(run): run.recipe.plugins for run in by_age}
-    return [run for run in runs if not run.recipe.plugins or run.recipe.plugins == latest[setting(run)]]
+    by_age = sorted((run for run in runs if run.config.plugins), key=lambda run: named.get(run.id, -1))
+    latest = {setting(run): run.config.plugins for run in by_age}
+    return [run for run in runs if not run.config.plugins or run.config.plugins == latest[setting(run)]]
 
 
 def merged(sweeps: Sequence[SweepRecord], rows: Sequence[Row]) -> SweepRecord:

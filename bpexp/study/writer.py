@@ -12,19 +12,19 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from bpexp.config.run_config import Run
+from bpexp.config.sweep_record import SweepRecord
 from bpexp.data.dataset import Dataset
 from bpexp.errors import InputError, RunError
-from bpexp.records.monitor import Monitor
-from bpexp.records.recipe import Run
-from bpexp.records.stacks import History, Plan, Progress, Result, Series, State, joined
-from bpexp.records.sweeps import SweepRecord
-from bpexp.study.cards import save_card
 from bpexp.study.checkpoints import load_checkpoint, save_checkpoint
 from bpexp.study.continuing import Predecessors
+from bpexp.study.datasets import save_info
 from bpexp.study.events import EventLog
 from bpexp.study.files import FORMAT, NAMES, Folder, read_json, replace_file, write_json
 from bpexp.study.index import Entry, Index, Sources
 from bpexp.study.run_table import RunTable
+from bpexp.training.log_config import LogConfig
+from bpexp.training.records import History, Plan, Progress, Result, Series, State, joined
 
 
 class StudyWriter:
@@ -39,7 +39,7 @@ class StudyWriter:
         self._stale: list[Plan] = []
         self._raised: dict[str, Result] = {}
         """For the finished runs that raised as they were trained again. The study keeps what they had."""
-        self._lacking: dict[str, Monitor] = {}
+        self._lacking: dict[str, LogConfig] = {}
         self._sources: Sources = {}
         self._begun, self._format = False, FORMAT
 
@@ -77,10 +77,10 @@ class StudyWriter:
 
     def outstanding(
         self, wanted: Mapping[str, Run], measures_enough: Callable[[Plan], bool]
-    ) -> tuple[list[Plan], list[Run], dict[str, Monitor]]:
+    ) -> tuple[list[Plan], list[Run], dict[str, LogConfig]]:
         """What is left to train: stacks that were planned before, and runs that have no stack yet. Last, for
         the finished runs that lack only a measurement, what they were measured with."""
-        self._sources = {run.recipe.data_id: run.recipe.data for run in wanted.values()}
+        self._sources = {run.config.data_id: run.config.data for run in wanted.values()}
         entries = {key: entry for key in wanted if (entry := self.index.finished.get(key))}
         good = {
             key: entry.plan
@@ -89,7 +89,7 @@ class StudyWriter:
         }
         plans = {plan.number: plan for plan in good.values()}
         plans = {number: plan for number, plan in plans.items() if measures_enough(plan)}
-        self._lacking = {key: good.pop(key).monitor for key in list(good) if good[key].number not in plans}
+        self._lacking = {key: good.pop(key).log_config for key in list(good) if good[key].number not in plans}
         lost = {n: plan for n, plan in plans.items() if not self._outcome(plan)}
         todo = {key: run for key, run in wanted.items() if key not in good or good[key].number in lost}
         begun = []
@@ -112,13 +112,13 @@ class StudyWriter:
         self._raise_format()
         self.folder.remove_partial_files()
         for data in datasets:
-            save_card(self.folder, data)
+            save_info(self.folder, data)
         self.index.known_flaws.reload()
         sweep = self.last = replace(sweep, sources=dict(self._sources), trials=self._trials(sweep))
         superseded = sweep.superseded
         runs = [entry.run for key, entry in self.index.finished.items() if key not in superseded]
         runs += [run for plan in plans for run in plan.runs]
-        extras = {name for plan in (*self.index.finished_plans(), *plans) for name in plan.monitor.columns}
+        extras = {name for plan in (*self.index.finished_plans(), *plans) for name in plan.log_config.columns}
         self._events = EventLog(self.folder, sweep.swept, runs, self._earlier, sorted(extras))
         for plan in self._stale:  # only now: without its record, a run's folder would pass for a user's
             self.discard(plan)
@@ -127,10 +127,10 @@ class StudyWriter:
         training = {run.id for plan in plans for run in plan.runs}
         self._restore_events(self.index.finished[key] for key in sweep.run_ids if key not in training)
 
-    def add(self, runs: tuple[Run, ...], monitor: Monitor) -> Plan:
+    def add(self, runs: tuple[Run, ...], log_config: LogConfig) -> Plan:
         self._raise_format()
         self._last_number += 1
-        plan = Plan(self._last_number, runs, monitor)
+        plan = Plan(self._last_number, runs, log_config)
         self.index.store(plan, self._sweep)
         return plan
 

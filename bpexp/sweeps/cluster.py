@@ -21,14 +21,14 @@ from distributed import Client, Future, get_worker
 from distributed.versions import get_versions
 
 from bpexp.backprop.plugins import Plugin
+from bpexp.config.plugins.loading import is_users
 from bpexp.data.dataset import Dataset
 from bpexp.engine.threads import Threads
 from bpexp.errors import InputError, RunError
-from bpexp.records.stacks import Plan, State
 from bpexp.sweeps.pools import Outcome
 from bpexp.sweeps.worker import Worker
 from bpexp.training.devices import cuda_works, torch_threads
-from bpexp.usercode.loading import is_users
+from bpexp.training.records import Plan, State
 
 TIMEOUT = 4.0  # seconds to reach the scheduler
 _PACKAGES = ("bpexp", "torch", "numpy")

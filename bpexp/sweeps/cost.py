@@ -1,8 +1,8 @@
 """Rough costs, for planning, the progress bar and the choice of a device. No result depends on them."""
 
+from bpexp.config.run_config import RunConfig
+from bpexp.config.sizes import weight_count
 from bpexp.engine.native.machine import instruction_set
-from bpexp.records.recipe import Recipe
-from bpexp.records.sizes import weight_count
 
 _MULTIPLY_ADDS_A_SECOND = {"cpu": 110e9, "cuda": 4e12}  # a CPU's are for one core with AVX-512, in float32
 _SECONDS_A_VALUE = {"cpu": 0.15e-9, "cuda": 3e-11}  # σ, σ′ and the products with them, for one unit and row
@@ -16,10 +16,10 @@ def step_seconds(sizes: tuple[int, ...], rows: int, device: str) -> float:
     return rows * (products + sum(sizes[1:]) * _SECONDS_A_VALUE[device])
 
 
-def slowdown(recipe: Recipe, engine: str) -> float:
+def slowdown(config: RunConfig, engine: str) -> float:
     """How many times as long as that this machine's CPU takes."""
-    instructions = None if engine == "torch" or recipe.untraceable else instruction_set()
-    return (64 / instructions.vector_bytes if instructions else 4) * (2 if recipe.dtype == "float64" else 1)
+    instructions = None if engine == "torch" or config.untraceable else instruction_set()
+    return (64 / instructions.vector_bytes if instructions else 4) * (2 if config.dtype == "float64" else 1)
 
 
 def run_values(sizes: tuple[int, ...], rows: int) -> int:

@@ -6,12 +6,12 @@ from functools import cache
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.metrics import METRICS
 from bpexp.backprop.plugins import PLUGINS, Plugin
-from bpexp.checking.vetting import check_plugin
+from bpexp.config.plugins.identity import identify
+from bpexp.config.plugins.validation import check_plugin
 from bpexp.config.request import Request
 from bpexp.errors import InputError, unknown
-from bpexp.records.monitor import ALWAYS, BUILT_IN, BY_LAYER, Monitor
-from bpexp.records.stacks import Plan
-from bpexp.usercode.identity import identify
+from bpexp.training.log_config import ALWAYS, BUILT_IN, BY_LAYER, LogConfig
+from bpexp.training.records import Plan
 
 
 class Measuring:
@@ -19,8 +19,8 @@ class Measuring:
         """Refuses a metric that the runs can't have."""
         options, self._request = request.options, request
         names = [options.metrics] if isinstance(options.metrics, str) else dict.fromkeys(options.metrics)
-        self._covers, self.for_rerun = cache(Monitor.covers), cache(self._for_rerun)
-        self.monitor = Monitor(
+        self._covers, self.for_rerun = cache(LogConfig.covers), cache(self._for_rerun)
+        self.log_config = LogConfig(
             options.check,
             options.check_every,
             options.diagnostics_every,
@@ -30,25 +30,25 @@ class Measuring:
         )
         histograms = bool(options.histograms)
         every = options.diagnostics_every if histograms else options.diagnostics_every or 0
-        self._asked = replace(self.monitor, diagnostics_every=every, histograms=histograms)
+        self._asked = replace(self.log_config, diagnostics_every=every, histograms=histograms)
         """Diagnostics and histograms that were left to the default are no reason to train again."""
         self.lost: set[str] = set()
         """The metrics that runs lose by being trained again."""
 
     @property
     def plugins(self) -> list[Plugin]:
-        return [PLUGINS["metric", name] for name, fingerprint in self.monitor.metrics if fingerprint]
+        return [PLUGINS["metric", name] for name, fingerprint in self.log_config.metrics if fingerprint]
 
     def is_met_by(self, plan: Plan) -> bool:
-        return self._covers(plan.monitor, self._asked, plan.recipe.epochs)
+        return self._covers(plan.log_config, self._asked, plan.config.epochs)
 
-    def _for_rerun(self, earlier: Monitor, epochs: int) -> Monitor:
+    def _for_rerun(self, earlier: LogConfig, epochs: int) -> LogConfig:
         """A study holds no code, so a plug-in's metric is measured only if it is asked for."""
         kept = [
             (name, code) for name, code in earlier.metrics if not code and ("metric", name) not in PLUGINS
         ]
-        self.lost |= {*earlier.names} - {*dict(kept), *self.monitor.names}
-        return self.monitor.widened(replace(earlier, metrics=tuple(kept)), epochs)
+        self.lost |= {*earlier.names} - {*dict(kept), *self.log_config.names}
+        return self.log_config.widened(replace(earlier, metrics=tuple(kept)), epochs)
 
     def _is_extra(self, name: str) -> bool:
         if ("metric", name) in PLUGINS and name in ALWAYS:
@@ -59,13 +59,13 @@ class Measuring:
 
     def _vetted(self, name: str) -> str:
         """A plug-in's fingerprint, and nothing for a built-in."""
-        recipes = {run.recipe.digest: run.recipe for run in self._request.runs}.values()
+        configs = {run.config.digest: run.config for run in self._request.runs}.values()
         if plugin := PLUGINS.get(("metric", name)):
-            for linear in {recipe.output == "linear" for recipe in recipes}:
+            for linear in {config.output == "linear" for config in configs}:
                 check_plugin(plugin, linear)
             return identify(plugin, {}).fingerprint
-        units = {unit for recipe in recipes for unit in recipe.activation}
-        if name in ("nll", "ece") and any(data.card.regression for data in self._request.datasets.values()):
+        units = {unit for config in configs for unit in config.activation}
+        if name in ("nll", "ece") and any(data.info.regression for data in self._request.datasets.values()):
             reason = "is about classes' probabilities, and the data is a regression"
         elif name in BY_LAYER and not units:
             reason = "is about hidden layers, and depth=0 has none"

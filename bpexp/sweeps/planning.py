@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
 
-from bpexp.data.card import Card
-from bpexp.keys import RunKeys, settings_in_force
-from bpexp.records.recipe import Recipe, Run
-from bpexp.records.sizes import layer_sizes
+from bpexp.config.keys import RunKeys, settings_in_force
+from bpexp.config.run_config import Run, RunConfig
+from bpexp.config.sizes import layer_sizes
+from bpexp.data.info import DatasetInfo
 from bpexp.sweeps.cost import GPU_SECONDS_A_LAYER, run_values, step_seconds
 
 _MAX_VALUES = {"cpu": 16_000_000, "cuda": 1_500_000_000}
@@ -22,31 +22,31 @@ class Grouping:
     """Runs that can share a stack, as groups of equal size: one for each seed."""
 
     groups: tuple[tuple[Run, ...], ...]
-    card: Card
+    info: DatasetInfo
 
     @property
     def runs(self) -> int:
         return len(self.groups) * len(self.groups[0])
 
     @property
-    def recipe(self) -> Recipe:
-        return self.groups[0][0].recipe
+    def config(self) -> RunConfig:
+        return self.groups[0][0].config
 
     @property
     def shape(self) -> tuple[tuple[int, ...], int]:
         """The layers' sizes, and a batch's rows."""
-        return layer_sizes(self.recipe, self.card), self.recipe.batch_rows(self.card.sizes[0])
+        return layer_sizes(self.config, self.info), self.config.batch_rows(self.info.sizes[0])
 
     def seconds(self, device: str = "cpu") -> float:
         """On one core or one GPU, with validation at about a third of training's cost for each row."""
-        train, val, _ = self.card.sizes
-        overhead = GPU_SECONDS_A_LAYER * (len(self.recipe.hidden) + 1) * (device == "cuda")
+        train, val, _ = self.info.sizes
+        overhead = GPU_SECONDS_A_LAYER * (len(self.config.hidden) + 1) * (device == "cuda")
         work = self.runs * step_seconds(*self.shape, device) * (1 + val / train / 3)
-        return self.recipe.epochs * self.recipe.steps(train) * (overhead + work)
+        return self.config.epochs * self.config.steps(train) * (overhead + work)
 
     def by_loss(self) -> list[Self]:
         """Itself alone if its seeds differ in their losses."""
-        losses = [[run.recipe.loss for run in group] for group in self.groups]
+        losses = [[run.config.loss for run in group] for group in self.groups]
         if any(own != losses[0] for own in losses):
             return [self]
         return [self._with_loss(loss) for loss in dict.fromkeys(losses[0])]
@@ -60,21 +60,21 @@ class Grouping:
         return [replace(self, groups=(part,)) for part in (group[:middle], group[middle:])]
 
     def _with_loss(self, loss: str) -> Self:
-        groups = tuple(tuple(run for run in group if run.recipe.loss == loss) for group in self.groups)
+        groups = tuple(tuple(run for run in group if run.config.loss == loss) for group in self.groups)
         return replace(self, groups=groups)
 
 
-def gather(runs: Iterable[Run], cards: Mapping[str, Card]) -> list[Grouping]:
+def gather(runs: Iterable[Run], infos: Mapping[str, DatasetInfo]) -> list[Grouping]:
     """As few groupings as hold the runs."""
     by_seed: dict[tuple[object, int], list[Run]] = defaultdict(list)
     structure, place = cache(_structure), cache(_place)
     for run in runs:
-        by_seed[structure(run.recipe), run.seed].append(run)
+        by_seed[structure(run.config), run.seed].append(run)
     groupings: dict[object, list[tuple[Run, ...]]] = defaultdict(list)
     for (shared, _), group in sorted(by_seed.items(), key=lambda item: item[0][1]):
-        group.sort(key=lambda run: place(run.recipe))
+        group.sort(key=lambda run: place(run.config))
         groupings[shared, len(group)].append(tuple(group))
-    found = [Grouping(tuple(groups), cards[groups[0][0].recipe.data_id]) for groups in groupings.values()]
+    found = [Grouping(tuple(groups), infos[groups[0][0].config.data_id]) for groups in groupings.values()]
     return sorted(found, key=lambda grouping: grouping.groups[0][0].id)  # however the command was worded
 
 
@@ -88,25 +88,25 @@ def divide(groupings: list[Grouping], device: str, for_cluster: bool = False) ->
         waiting += each.by_loss() if apart else [each]
     while waiting:
         each = waiting.pop()
-        values = each.runs * (run_values(*each.shape) + 20 * each.recipe.epochs)
-        if each.runs > 1 and (values > _MAX_VALUES[device] or each.seconds() > longest or each.recipe.random):
+        values = each.runs * (run_values(*each.shape) + 20 * each.config.epochs)
+        if each.runs > 1 and (values > _MAX_VALUES[device] or each.seconds() > longest or each.config.random):
             waiting += each.halves()
         else:
             stacks.append(each)
     return sorted(stacks, key=lambda each: -each.seconds())
 
 
-def _place(recipe: Recipe) -> tuple[str, str]:
+def _place(config: RunConfig) -> tuple[str, str]:
     """In its group. Torch's rounding depends on it, so it mustn't follow the id, in which test rows count."""
-    return recipe.loss, repr(sorted(recipe.stored.items()))
+    return config.loss, repr(sorted(config.stored.items()))
 
 
-def _structure(recipe: Recipe) -> str:
+def _structure(config: RunConfig) -> str:
     """What the runs of a stack have in common: all that shapes the graph of a step."""
-    declared, values = RunKeys.settings | settings_in_force(recipe.values), recipe.values
+    declared, values = RunKeys.settings | settings_in_force(config.values), config.values
     effects = [
         values.get(key) if each.effect == "graph" else values[key] == each.default
         for key, each in declared.items()
         if each.effect != "number" and key in values
     ]
-    return repr((effects, recipe.data_id, recipe.plugins))
+    return repr((effects, config.data_id, config.plugins))

@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from bpexp.engine.threads import POLL
-from bpexp.records.stacks import Plan, Progress, State
 from bpexp.sweeps.worker import Crash, Worker
 from bpexp.training.devices import torch_threads
+from bpexp.training.records import Plan, Progress, State
 
 Outcome = Progress | Crash | None
 """None if the worker died."""

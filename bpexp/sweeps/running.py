@@ -17,14 +17,12 @@ import torch
 
 from bpexp import __version__
 from bpexp.config.request import Request
+from bpexp.config.run_config import Run
+from bpexp.config.sweep_record import SweepRecord
 from bpexp.data.wording import count
 from bpexp.engine.choice import engine_for
 from bpexp.engine.threads import Threads, cores
 from bpexp.errors import InputError, RunError
-from bpexp.records.monitor import Monitor
-from bpexp.records.recipe import Run
-from bpexp.records.stacks import Plan, Result
-from bpexp.records.sweeps import SweepRecord
 from bpexp.study.files import Folder
 from bpexp.study.writer import StudyWriter
 from bpexp.sweeps.cost import GPU_SECONDS_TO_START, slowdown
@@ -35,6 +33,8 @@ from bpexp.sweeps.pools import Local, Pool
 from bpexp.sweeps.scheduling import MAX_DEATHS, train
 from bpexp.sweeps.worker import Worker
 from bpexp.training.devices import cuda_works, require_cuda
+from bpexp.training.log_config import LogConfig
+from bpexp.training.records import Plan, Result
 
 if TYPE_CHECKING:
     from bpexp.sweeps.cluster import Cluster
@@ -63,14 +63,14 @@ def run_sweep(
             study.take_up_search(command)
         begun, missing, lacking = study.outstanding(wanted, measuring.is_met_by)
         device, remote = place() if begun or missing or cluster is None else ("cpu", None)
-        alike = defaultdict[tuple[Monitor, int], list[Run]](list)
+        alike = defaultdict[tuple[LogConfig, int], list[Run]](list)
         for run in missing:
             earlier = lacking.get(run.id) if lacking else None
-            monitor = measuring.for_rerun(earlier, run.recipe.epochs) if earlier else measuring.monitor
-            alike[monitor, study.predecessors.start(run, monitor)].append(run)
+            log_config = measuring.for_rerun(earlier, run.config.epochs) if earlier else measuring.log_config
+            alike[log_config, study.predecessors.start(run, log_config)].append(run)
         plans = list(begun)
-        for (monitor, _), runs in alike.items():
-            plans += _add(study, divide(_groupings(request, runs), device, remote is not None), monitor)
+        for (log_config, _), runs in alike.items():
+            plans += _add(study, divide(_groupings(request, runs), device, remote is not None), log_config)
         record = _record(request, command, overrides, tuple(wanted), device, remote)
         if plans or not (record.searching and study.last):  # a round that is only retraced leaves no mark
             study.begin(record, request.datasets.values(), plans)
@@ -102,7 +102,7 @@ def _train(
     remote: Pool | None,
 ) -> None:
     def split(plan: Plan) -> list[Plan]:
-        halves = _add(study, _groupings(request, plan.runs)[0].halves(), plan.monitor)
+        halves = _add(study, _groupings(request, plan.runs)[0].halves(), plan.log_config)
         study.discard(plan)
         return halves
 
@@ -139,11 +139,11 @@ def _folder(out: str) -> Path:
 
 
 def _groupings(request: Request, runs: Iterable[Run]) -> list[Grouping]:
-    return gather(runs, {key: data.card for key, data in request.datasets.items()})
+    return gather(runs, {key: data.info for key, data in request.datasets.items()})
 
 
-def _add(study: StudyWriter, stacks: list[Grouping], monitor: Monitor) -> list[Plan]:
-    return [study.add(tuple(run for group in stack.groups for run in group), monitor) for stack in stacks]
+def _add(study: StudyWriter, stacks: list[Grouping], log_config: LogConfig) -> list[Plan]:
+    return [study.add(tuple(run for group in stack.groups for run in group), log_config) for stack in stacks]
 
 
 def _reach(cluster: object, request: Request, display: Display) -> "Cluster":
@@ -171,7 +171,7 @@ def _device(request: Request, remote: "Cluster | None") -> str:
 def _gpu_is_faster(request: Request) -> bool:
     """By a margin, since both sides are estimates."""
     groupings = _groupings(request, dict.fromkeys(request.runs))
-    on_one_core = sum(each.seconds() * slowdown(each.recipe, request.options.engine) for each in groupings)
+    on_one_core = sum(each.seconds() * slowdown(each.config, request.options.engine) for each in groupings)
     on_cpu = on_one_core / min(request.options.workers or cores(), len(request.runs))
     on_gpu = GPU_SECONDS_TO_START + sum(each.seconds("cuda") for each in divide(groupings, "cuda"))
     return on_cpu > 1.5 * on_gpu
@@ -181,7 +181,7 @@ def _local_pool(request: Request, plans: list[Plan], device: str) -> Local:
     """Native code spreads each stack over all cores, so a few stacks under way keep them busy while one is
     being compiled or checked. Under the torch engine, the stacks divide the cores among them."""
     workers, engine = request.options.workers or cores(), request.options.engine
-    by_torch = engine == "torch" or all(plan.recipe.untraceable for plan in plans)
+    by_torch = engine == "torch" or all(plan.config.untraceable for plan in plans)
     runs = sum(len(plan.runs) for plan in plans) // len(plans)
     slots = 1 if device == "cuda" or workers == 1 else workers if by_torch else max(workers // runs, 2) + 1
     worker = Worker(request.datasets, device, engine, Threads(workers))

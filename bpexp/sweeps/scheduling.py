@@ -3,10 +3,10 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 
-from bpexp.records.stacks import Plan, State
 from bpexp.study.writer import StudyWriter
 from bpexp.sweeps.pools import Pool
 from bpexp.sweeps.worker import Crash
+from bpexp.training.records import Plan, State
 
 MAX_DEATHS = 3  # in a row, for one stack
 
@@ -54,5 +54,5 @@ def train(
                 fill()  # the workers needn't wait for the disk
             finally:
                 study.record(plan, outcome)
-            report(plan, 1 if outcome.results else outcome.state.epoch / plan.recipe.epochs)
+            report(plan, 1 if outcome.results else outcome.state.epoch / plan.config.epochs)
     return given_up

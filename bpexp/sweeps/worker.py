@@ -13,8 +13,8 @@ from bpexp.checking.monitoring import CHECKS
 from bpexp.data.dataset import Dataset
 from bpexp.engine.choice import engine_for
 from bpexp.engine.threads import Threads
-from bpexp.records.stacks import Plan, Progress, State
 from bpexp.training.devices import DTYPES, full_precision
+from bpexp.training.records import Plan, Progress, State
 from bpexp.training.trainer import Trainer
 
 SECONDS = 2.0  # between a stack's checkpoints, and between updates of its curves
@@ -57,7 +57,7 @@ class Worker:
         self._crashed = False
         try:
             with ExitStack() as settings, full_precision(self.device), torch.no_grad():
-                if plan.recipe.random:
+                if plan.config.random:
                     settings.enter_context(_torchs_generator)
                     gpus = [self.device] if self.device.type == "cuda" else []
                     settings.enter_context(torch.random.fork_rng(gpus))
@@ -74,7 +74,7 @@ class Worker:
         return progress
 
     def _start(self, plan: Plan, state: State | None) -> Trainer:
-        key, name = plan.recipe.data_id, "torch" if plan.recipe.untraceable else self.engine
-        engine = engine_for(name, self.device, DTYPES[plan.recipe.dtype], self.threads)
+        key, name = plan.config.data_id, "torch" if plan.config.untraceable else self.engine
+        engine = engine_for(name, self.device, DTYPES[plan.config.dtype], self.threads)
         splits = list(map(self._split[key], plan.seeds))
         return Trainer(plan, self.datasets[key], splits, self.device, engine, CHECKS, state)

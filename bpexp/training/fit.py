@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from bpexp.backprop.parts import Parameters
+from bpexp.config.completion import complete
+from bpexp.config.keys import RunKeys, checked_keywords, part_settings
 from bpexp.engine.choice import engine_for
 from bpexp.engine.native.engine import Native
 from bpexp.engine.native.jobs import Job
 from bpexp.engine.threads import Threads
 from bpexp.errors import InputError
-from bpexp.keys import RunKeys, checked_keywords, part_settings
-from bpexp.networks.arguments import as_inputs, as_targets
-from bpexp.networks.evaluation import settled
-from bpexp.networks.network import Network
-from bpexp.records.completion import complete
+from bpexp.training.arguments import as_inputs, as_targets
 from bpexp.training.devices import full_precision
+from bpexp.training.evaluation import settled
 from bpexp.training.learning import Learner
+from bpexp.training.network import Network
 from bpexp.training.source import Source
 from bpexp.training.stack import Stack
 
@@ -98,22 +98,22 @@ class _Fitting:
         shape = {"hidden": model.sizes[1:-1], "activation": net.activations, "output": net.output}
         shape |= {"norm": net.norm, "rule": net.rule, "parametrization": net.parametrization}
         own = {key: value for key, value in net.values.items() if given.get(key) is None}
-        recipe = complete(given | shape | own, count)
-        if idle := [key for key in of_parts if given[key] is not None and recipe.values.get(key) is None]:
-            parts = f"optimizer={recipe.optimizer!r} and schedule={recipe.schedule!r}"
+        config = complete(given | shape | own, count)
+        if idle := [key for key in of_parts if given[key] is not None and config.values.get(key) is None]:
+            parts = f"optimizer={config.optimizer!r} and schedule={config.schedule!r}"
             raise InputError(f"{idle[0]} has no effect with {parts}")
 
         engine = engine_for(given["engine"] or "auto", x.device, x.dtype, threads)
         self.key, self.jobs = key, list[Job]()
-        if key and isinstance(engine, Native) and recipe.epochs * recipe.steps(count) <= _BRIEF:
+        if key and isinstance(engine, Native) and config.epochs * config.steps(count) <= _BRIEF:
             x, y = (each.clone(memory_format=torch.contiguous_format) for each in (x, y))
             self._data, engine.jobs = (x, y), self.jobs
-        self._stack = stack = Stack.of_one(model, params, recipe, engine)
+        self._stack = stack = Stack.of_one(model, params, config, engine)
         self.params = [Parameters({k: t[0] for k, t in p.items()}) for p in stack.params(stack.weights)]
         self._learner = Learner(stack, Source(stack, x, y), [given["seed"]], np.arange(count)[None])
 
     def train(self) -> list[float]:
-        epochs, at_once, self._totals = range(self._stack.recipe.epochs), self._learner.epochs_at_once, []
+        epochs, at_once, self._totals = range(self._stack.config.epochs), self._learner.epochs_at_once, []
         for first in epochs[::at_once]:
             some = slice(first, first + at_once)
             order = None if self._orders is None else self._orders[some]

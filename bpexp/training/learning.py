@@ -35,32 +35,32 @@ class Learner:
         """`seeds`, the training `rows` and their `class_weights` go by group."""
         self.stack, self.source, self.seeds = stack, source, seeds
         self.rows, self._class_weights = rows.astype(np.int32), class_weights
-        recipe, count = stack.recipe, rows.shape[1]
+        config, count = stack.config, rows.shape[1]
         stack.add_memories()
-        size = recipe.batch_rows(count)
-        self.batches = Batches(min(count, size * recipe.steps(count)), size, stack.like)
-        self.dropped = recipe.hidden if "dropout" in stack.numbers else ()
+        size = config.batch_rows(count)
+        self.batches = Batches(min(count, size * config.steps(count)), size, stack.like)
+        self.dropped = config.hidden if "dropout" in stack.numbers else ()
         """The widths of the layers that need noise."""
         self.step = Step(stack, source, len(self.dropped))
-        self.loop = Loop(self.step, stack.held | source.held, stack.runs * recipe.epochs * self.batches.steps)
+        self.loop = Loop(self.step, stack.held | source.held, stack.runs * config.epochs * self.batches.steps)
         step_values = len(seeds) * size * (1 + sum(self.dropped))
         self.steps_at_once = max(_VALUES_AT_ONCE // step_values, 1) if self.dropped else self.batches.steps
         self.epochs_at_once = max(_VALUES_AT_ONCE // (step_values * self.batches.steps + 8 * stack.runs), 1)
 
         schedules = [
             (each.schedule, *(each.values[k] for k in SCHEDULES[each.schedule].settings))
-            for each in stack.recipes
+            for each in stack.configs
         ]
-        distinct = dict(zip(schedules, stack.recipes, strict=True))
+        distinct = dict(zip(schedules, stack.configs, strict=True))
         self._schedules = [SCHEDULES[each.schedule](each.values) for each in distinct.values()]
         places = {schedule: place for place, schedule in enumerate(distinct)}
         self._schedule_of_run = np.array([places[schedule] for schedule in schedules])
-        self._lr = np.array([each.lr for each in stack.recipes])
+        self._lr = np.array([each.lr for each in stack.configs])
 
     def rates(self, epochs: range) -> np.ndarray:
         """[runs, epochs], before any warm-up."""
         factors = [
-            [each.factor(epoch, self.stack.recipe.epochs) for epoch in epochs] for each in self._schedules
+            [each.factor(epoch, self.stack.config.epochs) for epoch in epochs] for each in self._schedules
         ]
         return self._lr[:, None] * np.array(factors, float)[self._schedule_of_run]
 
@@ -92,7 +92,7 @@ class Learner:
         count = self.rows.shape[1]
         if self.batches.size == count:  # the order within a full batch doesn't matter
             return self.operands(self.batches, [np.arange(count)[None]] * len(self.seeds))
-        last = self.stack.recipe.epochs
+        last = self.stack.config.epochs
         return self.operands(self.batches, [orders(seed, count, epochs, last) for seed in self.seeds])
 
     def numbers(self, values: np.ndarray) -> Tensor:

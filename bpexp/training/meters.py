@@ -14,10 +14,10 @@ from bpexp.backprop.parts import ROWS, UNITS
 from bpexp.backprop.passes import gradients
 from bpexp.engine.loops import Loop
 from bpexp.engine.tangents import tangents
-from bpexp.records.monitor import BY_LAYER, OF_GRADIENTS
 from bpexp.streams import Stream, generator
 from bpexp.training.batches import Batches
 from bpexp.training.learning import Learner
+from bpexp.training.log_config import BY_LAYER, OF_GRADIENTS
 from bpexp.training.scoring import Scorer
 from bpexp.training.stack import Matrices, Stack, flattened
 
@@ -108,7 +108,7 @@ class GradientNoise:
 
     def __init__(self, learner: Learner, times: int) -> None:
         self._learner, stack, count = learner, learner.stack, learner.rows.shape[1]
-        size = min(_NORMED_ROWS, max(count // 2, 1)) if stack.recipe.norm == "batch" else 1
+        size = min(_NORMED_ROWS, max(count // 2, 1)) if stack.config.norm == "batch" else 1
         self._batches = Batches(count - count % size, size, stack.like)
         self._operands = _sample(learner, self._batches)
         self._names = _learned(stack)

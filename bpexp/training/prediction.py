@@ -8,10 +8,10 @@ import torch
 from bpexp.backprop.model import Model
 from bpexp.backprop.parts import Parameters
 from bpexp.backprop.passes import predict
+from bpexp.config.run_config import RunConfig
 from bpexp.engine.choice import engine_for
 from bpexp.engine.loops import Loop
 from bpexp.engine.threads import Threads
-from bpexp.records.recipe import Recipe
 from bpexp.training.batches import Batches
 from bpexp.training.scoring import rows_at_once
 from bpexp.training.source import Source
@@ -19,7 +19,7 @@ from bpexp.training.stack import Matrices, Stack
 
 
 def logits(
-    recipe: Recipe,
+    config: RunConfig,
     model: Model,
     params: list[Parameters],
     x: np.ndarray,
@@ -31,8 +31,8 @@ def logits(
     if len(x) == 0:
         return like.new_empty(0, model.sizes[-1])
     with Threads() as threads, torch.no_grad():
-        engine = engine_for("torch" if recipe.untraceable else "auto", like.device, like.dtype, threads)
-        stack = Stack.of_one(model, params, recipe, engine)
+        engine = engine_for("torch" if config.untraceable else "auto", like.device, like.dtype, threads)
+        stack = Stack.of_one(model, params, config, engine)
         table = np.require(x, None if x.dtype in (np.uint8, np.float32) else np.float64, ("C", "W"))
         source = Source(stack, torch.from_numpy(table), None, has_missing=True)
         source.scale(not shift.any() and np.ptp(scale) == 0, shift=shift[None], scale=scale[None])

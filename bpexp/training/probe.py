@@ -9,12 +9,12 @@ from torch import Tensor
 
 from bpexp.backprop.parts import Parameters
 from bpexp.engine.loops import Call, Loop
-from bpexp.records.monitor import Monitor
-from bpexp.records.stacks import Checks, Verdict
 from bpexp.streams import Stream, generator
 from bpexp.training import diagnostics
 from bpexp.training.devices import upload
 from bpexp.training.learning import Learner
+from bpexp.training.log_config import LogConfig
+from bpexp.training.records import Checks, Verdict
 from bpexp.training.scoring import Totals
 from bpexp.training.source import Batch, Source
 from bpexp.training.stack import Matrices, Stack
@@ -24,8 +24,8 @@ _HUGE_RATE = 2.0**20  # so that a step's move isn't lost in the rounding of the 
 
 
 class Probe:
-    def __init__(self, learner: Learner, monitor: Monitor, train: np.ndarray) -> None:
-        self.learner, self.stack, self.monitor = learner, learner.stack, monitor
+    def __init__(self, learner: Learner, log_config: LogConfig, train: np.ndarray) -> None:
+        self.learner, self.stack, self.log_config = learner, learner.stack, log_config
         stack, source, rows = learner.stack, learner.source, min(SAMPLE_ROWS, train.shape[1])
         streams = [generator(seed, Stream.PROBE) for seed in learner.seeds]
         sample = [stream.choice(own, rows, replace=False) for stream, own in zip(streams, train, strict=True)]
@@ -36,7 +36,7 @@ class Probe:
             self._noise[f"noise.{i}"] = learner.numbers(draws)
         x, y, _ = source.batch(source.held | {"index": self._index})
         self._batch = Batch(stack.by_run(x), stack.by_run(y), None)
-        self.due = monitor.diagnosed(stack.recipe.epochs)
+        self.due = log_config.diagnosed(stack.config.epochs)
         self.before: dict[str, Tensor] = {}
         """The weights when the epoch began."""
         if len(self.due):
@@ -64,7 +64,7 @@ class Probe:
             for tag, each in values.items()
             if epoch or not tag.startswith("update_ratio")
         }
-        if self.monitor.histograms:
+        if self.log_config.histograms:
             counts = diagnostics.histograms(self.stack.model(held), self.stack.params(held), *self._batch[:2])
             found |= {tag: each[:, None] for tag, each in counts.items()}
         return diagnostics.angles(found)

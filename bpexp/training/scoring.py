@@ -62,7 +62,7 @@ class Scorer:
         """It will mostly be given `count` rows, after training on `batch_rows` at a time."""
         self._stack, self._source, self._size = stack, source, rows_at_once(stack, count, batch_rows)
         self.steps = math.ceil(count / self._size)
-        steps = stack.runs * (stack.recipe.epochs + 2) * self.steps
+        steps = stack.runs * (stack.config.epochs + 2) * self.steps
         self._loop = Loop(partial(_score, stack, source), stack.held | source.held, steps)
 
     def operands(self, rows: np.ndarray, weights: np.ndarray | None = None) -> tuple[dict[str, Tensor], int]:

@@ -34,7 +34,7 @@ class Source:
     def of(cls, stack: Stack, data: Dataset, splits: Sequence[Split]) -> Self:
         x, y = (torch.from_numpy(array).to(stack.like.device) for array in (data.x, data.y))
         source = cls(stack, x, y, data.has_missing)
-        names = ("shift", "scale", "target_mean", "target_std")[: 4 if data.card.regression else 2]
+        names = ("shift", "scale", "target_mean", "target_std")[: 4 if data.info.regression else 2]
         by_group = {name: np.stack([getattr(split, name) for split in splits]) for name in names}
         source.scale(bool(data.white), **by_group)
         return source

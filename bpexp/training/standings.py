@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bpexp.records.stacks import History, Result, Series, State, Verdict
+from bpexp.training.records import History, Result, Series, State, Verdict
 from bpexp.training.stopping import BestWeights
 
 BLOWN_UP = 1e10  # a loss this many times the first loss, plus one, has diverged though it is finite

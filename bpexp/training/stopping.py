@@ -22,13 +22,13 @@ class BestWeights:
         self.state = {name: number([first] * stack.runs) for name, first in firsts.items()}
         self.state |= {f"kept.{name}": stack.engine.hold(stack.weights[name]) for name in self._names}
         self._settings = {
-            "keeps_last": number([recipe.keep == "last" for recipe in stack.recipes]),
-            "patience": number([recipe.patience or recipe.epochs for recipe in stack.recipes]),
+            "keeps_last": number([config.keep == "last" for config in stack.configs]),
+            "patience": number([config.patience or config.epochs for config in stack.configs]),
         }
         self._loop = Loop(
             partial(_observe, self._names, validation),
             stack.weights | self.state | self._settings,
-            stack.runs * stack.recipe.epochs,
+            stack.runs * stack.config.epochs,
         )
 
     def call(self, epochs: range, validation: Totals) -> Call:

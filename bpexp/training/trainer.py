@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bpexp.config.sizes import layer_sizes, weight_count
 from bpexp.data.dataset import Dataset, Split
 from bpexp.engine.loops import Engine
-from bpexp.records.monitor import next_after
-from bpexp.records.packing import packed, unpacked
-from bpexp.records.sizes import layer_sizes, weight_count
-from bpexp.records.stacks import BY_SEED, Checks, History, Plan, Progress, Result, Series, State, thinned
 from bpexp.streams import Stream, generator
 from bpexp.training.batches import balance
 from bpexp.training.devices import DTYPES, Pacer
 from bpexp.training.learning import Learner, Stretch
+from bpexp.training.log_config import next_after
 from bpexp.training.meters import Meters
+from bpexp.training.packing import packed, unpacked
 from bpexp.training.probe import Probe
+from bpexp.training.records import BY_SEED, Checks, History, Plan, Progress, Result, Series, State, thinned
 from bpexp.training.scoring import Scorer
 from bpexp.training.source import Source
 from bpexp.training.stack import Stack
@@ -42,24 +42,24 @@ class Trainer:
         state: State | None,
     ) -> None:
         """Start the stack, or take it up from `state`. `splits` go with the plan's seeds."""
-        recipe, self.plan, self.data, self.splits = plan.recipe, plan, data, splits
+        config, self.plan, self.data, self.splits = plan.config, plan, data, splits
         self.epoch, self._checks = state.epoch if state else 0, checks
         self._seed_torch()
-        like = torch.empty(0, dtype=DTYPES[recipe.dtype], device=device)
-        self.stack = stack = Stack.initial(plan.runs, layer_sizes(recipe, data.card), like, engine)
+        like = torch.empty(0, dtype=DTYPES[config.dtype], device=device)
+        self.stack = stack = Stack.initial(plan.runs, layer_sizes(config, data.info), like, engine)
         source, train = Source.of(stack, data, splits), self._by_seed("train")
-        class_weights = balance(data.y[train]) if recipe.class_weight == "balanced" else None
+        class_weights = balance(data.y[train]) if config.class_weight == "balanced" else None
         self.learner = Learner(stack, source, plan.seeds, train, class_weights)
-        self.scorer = Scorer(stack, source, data.card.sizes[1], self.learner.batches.size)
+        self.scorer = Scorer(stack, source, data.info.sizes[1], self.learner.batches.size)
         self._validation = self.scorer.operands(self._by_seed("val"))
-        self.probe = Probe(self.learner, plan.monitor, train)
-        chooses = any(each.keep == "best" or each.patience for each in stack.recipes)
+        self.probe = Probe(self.learner, plan.log_config, train)
+        chooses = any(each.keep == "best" or each.patience for each in stack.configs)
         self.best = BestWeights(stack, self.scorer.call(*self._validation)[1]) if chooses else None
-        self.score = "rmse" if data.card.regression else "accuracy"
-        self.standings = Standings(stack.runs, recipe.epochs, self.score)
-        self._evaluated, names = plan.monitor.evaluated(recipe.epochs), plan.monitor.names
+        self.score = "rmse" if data.info.regression else "accuracy"
+        self.standings = Standings(stack.runs, config.epochs, self.score)
+        self._evaluated, names = plan.log_config.evaluated(config.epochs), plan.log_config.names
         self.meters = Meters(names, self.learner, self.scorer, self._by_seed("val"), len(self._evaluated))
-        self._validates_all = chooses or plan.monitor.eval_every == 1
+        self._validates_all = chooses or plan.log_config.eval_every == 1
         self._log: dict[str, list[tuple[range, Tensor]]] = defaultdict(list)
         self._pacer, self._seconds_an_epoch = Pacer(device), np.inf
         self._begun: Stretch | None = None
@@ -69,7 +69,9 @@ class Trainer:
             self._restore(state)
         else:
             self._measure(range(0, 1), None)
-        if plan.monitor.check:  # a checkpoint's weights may just have blown up, as the next epoch would show
+        if (
+            plan.log_config.check
+        ):  # a checkpoint's weights may just have blown up, as the next epoch would show
             self.standings.note_step(self.epoch + 1 if state else 0, self.probe.check_step(checks))
 
     @property
@@ -88,7 +90,7 @@ class Trainer:
             rates = self.learner.rates(range(first, self.epoch))
             history["train/lr"] = Series(np.arange(first, self.epoch) + 1, rates)
         history |= self.standings.enter(history, self.best)
-        if self.plan.monitor.eval_every != 1:
+        if self.plan.log_config.eval_every != 1:
             history = thinned(history, self.plan)
         if self.epoch < self.standings.last_epoch.max():
             return Progress(self._state(), history)
@@ -112,11 +114,11 @@ class Trainer:
 
     def _next_epochs(self, seconds: float) -> int:
         """As many as can go to the engine in one call. One with diagnostics goes alone."""
-        first, every = self.epoch + 1, self.plan.monitor.check_every
-        pauses = self.plan.monitor.metrics or not self._validates_all
+        first, every = self.epoch + 1, self.plan.log_config.check_every
+        pauses = self.plan.log_config.metrics or not self._validates_all
         last = min(
             self.epoch + min(seconds / max(self._seconds_an_epoch, 1e-9), self.learner.epochs_at_once),
-            first if self.plan.recipe.random else np.inf,
+            first if self.plan.config.random else np.inf,
             next_after(self.epoch, self.probe.due) - 1,
             next_after(self.epoch, self._evaluated) if pauses else np.inf,
             self.standings.last_epoch.max(),
@@ -127,7 +129,7 @@ class Trainer:
     def _next_steps(self, seconds: float) -> int:
         """Of a single epoch. Torch's generator, which a plug-in may draw from, isn't in a checkpoint."""
         batches, stack = self.learner.batches, self.stack
-        if self._seconds_an_epoch < LONG_EPOCH or self.plan.recipe.random:
+        if self._seconds_an_epoch < LONG_EPOCH or self.plan.config.random:
             return batches.steps
         step_work = stack.runs * weight_count(stack.sizes) * batches.size
         least = min(max(_FIRST_WORK // step_work, 1), FIRST_STEPS)
@@ -141,8 +143,10 @@ class Trainer:
 
     def _measure(self, epochs: range, stretch: Stretch | None) -> None:
         """End these epochs, counted from 1, with what is due. Epoch 0 is the first weights."""
-        last, monitor, latest = epochs[-1], self.plan.monitor, epochs[-1:]
-        checked = monitor.check and (last == 0 or (monitor.check_every and last % monitor.check_every == 0))
+        last, log_config, latest = epochs[-1], self.plan.log_config, epochs[-1:]
+        checked = log_config.check and (
+            last == 0 or (log_config.check_every and last % log_config.check_every == 0)
+        )
         evaluated = self._is_due(last, self._evaluated)
         validated = epochs if self._validates_all else latest if evaluated or checked else range(0)
         calls, diagnosed = [], None
@@ -186,7 +190,7 @@ class Trainer:
 
     def _seed_torch(self) -> None:
         """For a plug-in that draws from torch's generator. Its runs train alone, an epoch at a time."""
-        if self.plan.recipe.random:
+        if self.plan.config.random:
             torch.manual_seed(generator(self.plan.seeds[0], Stream.PLUGINS, self.epoch).integers(2**63))
 
     def _collect(self) -> History:
@@ -201,15 +205,15 @@ class Trainer:
 
     def _finish(self) -> list[Result]:
         scores = {f"test_{name}": values for name, values in self.scorer(self._by_seed("test")).items()}
-        for part in ("val", "test") if self.data.card.unbalanced else ():
+        for part in ("val", "test") if self.data.info.unbalanced else ():
             rows = self._by_seed(part)
             scores[f"{part}_balanced_accuracy"] = self.scorer(rows, balance(self.data.y[rows]))["accuracy"]
-        for part in ("val", "test") if self.data.card.regression else ():
+        for part in ("val", "test") if self.data.info.regression else ():
             scores[f"{part}_baseline_rmse"] = self._baseline(part)
         scores |= self.meters.columns(self._by_seed("test"))
         sums = torch.stack([each.sum((1, 2)) for each in self.stack.weights.values()])
         finite = sums.isfinite().all(0).cpu().numpy()
-        verdicts = self.probe.check_gradients(self._checks) if self.plan.monitor.check else None
+        verdicts = self.probe.check_gradients(self._checks) if self.plan.log_config.check else None
         return self.standings.results(scores, finite, verdicts)
 
     def _tensors(self) -> dict[str, Tensor]:

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bpexp.data.card import Card
-from bpexp.records.sweeps import SweepRecord
+from bpexp.config.sweep_record import SweepRecord
+from bpexp.data.info import DatasetInfo
 
-IRIS = Card("iris", "iris", tuple("abcd"), tuple("xyz"), ("species",), "random", (90, 30, 30), (50,) * 3, ())
+IRIS = DatasetInfo(
+    "iris", "iris", tuple("abcd"), tuple("xyz"), ("species",), "random", (90, 30, 30), (50,) * 3, ()
+)
 ROW = {"status": "done", "seed": 0, "lr": 0.1, "epochs": 50, "data_id": "iris", "output": "sigmoid"}
 ROW |= {
     "loss": "cross_entropy",
@@ -25,8 +27,8 @@ ROW |= {
 class DictatedStudy:
     """Reads like a StoredStudy. Validation accuracy jumps from chance to its last value at `arrives`."""
 
-    def __init__(self, path, grid, result, cards):
-        self.path, self._cards, self._rows = path, cards, {}
+    def __init__(self, path, grid, result, infos):
+        self.path, self._cards, self._rows = path, infos, {}
         named = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
         for number, setting in enumerate(named):
             if (outcome := result(**setting)) is not None:  # None: the run never finished
@@ -47,7 +49,7 @@ class DictatedStudy:
         )
         self.sweeps, self.selected = {1: self.latest}, (1,)
 
-    def card(self, run_id):
+    def info(self, run_id):
         return self._cards[self._rows[run_id]["data_id"]]
 
     def curves(self, run_ids, tag):
@@ -62,10 +64,10 @@ class DictatedStudy:
 
 @pytest.fixture
 def dictated(tmp_path):
-    """dictated(grid, result, **card): `result(**setting)` gives the columns of each run of the grid."""
+    """dictated(grid, result, **info): `result(**setting)` gives the columns of each run of the grid."""
 
-    def build(grid, result=lambda **_: {}, **card):
-        cards = {name: replace(IRIS, name=name, fingerprint=name, **card) for name in ("iris", "other")}
-        return DictatedStudy(tmp_path, grid, result, cards)
+    def build(grid, result=lambda **_: {}, **info):
+        infos = {name: replace(IRIS, name=name, fingerprint=name, **info) for name in ("iris", "other")}
+        return DictatedStudy(tmp_path, grid, result, infos)
 
     return build

@@ -172,7 +172,7 @@ def test_an_ensemble_averages_the_seeds_of_the_best_setting(study, tmp_path, cap
     pd.testing.assert_frame_equal(together.drop(columns="prediction"), scores)
     assert ("score_" + together["prediction"]).tolist() == scores.idxmax(axis=1).tolist()
 
-    pd.DataFrame(ROWS, columns=study.card(ids[0]).features).to_csv(tmp_path / "new.csv", index=False)
+    pd.DataFrame(ROWS, columns=study.info(ids[0]).features).to_csv(tmp_path / "new.csv", index=False)
     assert main(["predict", str(study.path), str(tmp_path / "new.csv"), "--ensemble", "--run", ids[1]]) == 0
     out, err = capsys.readouterr()
     assert [row.partition(",")[0] for row in out.splitlines()[1:]] == together["prediction"].tolist()

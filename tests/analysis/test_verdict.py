@@ -212,8 +212,8 @@ def test_test_rows_have_no_say_in_the_level_the_rate_or_the_speed(dictated):
         def result(lr, loss, test=test):
             return {"val_accuracy": 0.95 + lr / 100, "test_accuracy": test / lr}
 
-        card = {"classes": (0, 1), "class_counts": (100, 100 * baseline), "baselines": (0.6, baseline)}
-        tables.append(compare(dictated({"loss": LOSSES, "lr": [1, 2]}, result, **card)).table)
+        info = {"classes": (0, 1), "class_counts": (100, 100 * baseline), "baselines": (0.6, baseline)}
+        tables.append(compare(dictated({"loss": LOSSES, "lr": [1, 2]}, result, **info)).table)
         assert tables[-1]["baseline"].tolist() == [baseline] * 2
     for table in tables:
         rows = table[["lr", "fastest_lr", "level", "epochs_to_level"]].to_numpy().tolist()
@@ -283,11 +283,11 @@ def test_folds_are_pooled_with_the_corrected_interval(dictated):
     def result(loss, seed):
         return {"test_accuracy": 0.8 + WOBBLE[seed] * (loss == "cross_entropy")}
 
-    card = {"folds": 5, "sizes": (96, 24, 30)}
-    comparison = compare(dictated({"loss": LOSSES, "seed": SEEDS}, result, **card))
+    info = {"folds": 5, "sizes": (96, 24, 30)}
+    comparison = compare(dictated({"loss": LOSSES, "seed": SEEDS}, result, **info))
     row = comparison.differences.iloc[0]
     interval = stats.t.interval(0.95, 9, WOBBLE.mean(), WOBBLE.std(ddof=1) * (1 / 10 + 30 / 96) ** 0.5)
     assert (row["low"], row["high"]) == pytest.approx(interval)
     assert "equally often" not in comparison.verdict
-    uneven = compare(dictated({"loss": LOSSES, "seed": range(7)}, result, **card))
+    uneven = compare(dictated({"loss": LOSSES, "seed": range(7)}, result, **info))
     assert "5 folds equally often. 'seed=range(10)' does" in uneven.verdict

@@ -18,7 +18,7 @@ from bpexp.backprop.optimizers import OPTIMIZERS
 from bpexp.backprop.outputs import OUTPUTS
 from bpexp.backprop.rules import RULES
 from bpexp.backprop.schedules import SCHEDULES
-from bpexp.networks.first_weights import first_weights
+from bpexp.training.first_weights import first_weights
 
 PAIRS = [pair for pair in itertools.product(OUTPUTS, LOSSES) if pair != ("linear", "cross_entropy")]
 TORCH_LOSSES = {

@@ -50,7 +50,7 @@ def test_flops_are_those_that_torch_counts():
             network(torch.zeros(90, 4)).sum().backward()
             network(torch.zeros(30, 4))
         network(torch.zeros(30, 4))
-    assert workload.flops(load(DataOptions(name="iris")).card) == counter.get_total_flops()
+    assert workload.flops(load(DataOptions(name="iris")).info) == counter.get_total_flops()
 
 
 def test_the_rate_is_chosen_on_validation_within_each_seed():

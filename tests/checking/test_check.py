@@ -13,7 +13,7 @@ from bpexp.backprop.schedules import SCHEDULES
 from bpexp.checking import twins
 from bpexp.checking.full_check import check
 from bpexp.errors import InputError
-from bpexp.networks.network import Network
+from bpexp.training.network import Network
 
 X = torch.randn(6, 4, generator=torch.Generator().manual_seed(0))
 Y = [0, 1, 2, 0, 1, 2]

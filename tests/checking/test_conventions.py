@@ -8,7 +8,7 @@ import torch
 
 from bpexp.checking.full_check import check
 from bpexp.errors import InputError
-from bpexp.networks.network import Network
+from bpexp.training.network import Network
 
 X = torch.randn(8, 4, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(8) % 3

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 
 import bpexp
 from bpexp.backprop.plugins import KINDS, PLUGINS
-from bpexp.checking.vetting import check_plugin
-from bpexp.usercode.identity import identify
+from bpexp.config.plugins.identity import identify
+from bpexp.config.plugins.validation import check_plugin
 
 X = torch.randn(12, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 Y = torch.arange(12) % 3

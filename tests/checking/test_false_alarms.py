@@ -9,7 +9,7 @@ import torch
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.inits import INITS
 from bpexp.checking.full_check import check
-from bpexp.networks.network import Network
+from bpexp.training.network import Network
 
 PAIRS = [
     ("sigmoid", "cross_entropy"),

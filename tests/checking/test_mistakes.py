@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bpexp.checking.full_check import check
-from bpexp.networks.network import Network
+from bpexp.training.network import Network
 
 DEPTHS = (1, 4, 12, 30)
 FACTORS = {"sum_for_mean": 16, "factor_of_2": 2, "flipped_sign": -1, "zero": 0, "nan": torch.nan}

@@ -20,7 +20,7 @@ from bpexp.backprop.parts import Parameters
 from bpexp.backprop.rules import RULES
 from bpexp.checking import agreement, moves
 from bpexp.checking.monitoring import check_stack, check_step
-from bpexp.networks.first_weights import first_weights
+from bpexp.training.first_weights import first_weights
 
 
 @dataclass

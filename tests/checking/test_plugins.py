@@ -8,10 +8,10 @@ import torch.nn.functional as F
 
 from bpexp.backprop.plugins import Plugin
 from bpexp.checking.full_check import check
-from bpexp.checking.plugin_calls import WrongDerivative
-from bpexp.checking.vetting import check_plugin
+from bpexp.config.plugins.calls import WrongDerivative
+from bpexp.config.plugins.validation import check_plugin
 from bpexp.errors import InputError
-from bpexp.networks.network import Network
+from bpexp.training.network import Network
 
 
 def plugin(kind, **members):

@@ -14,8 +14,8 @@ from bpexp.backprop.rules import RULES
 from bpexp.backprop.schedules import SCHEDULES
 from bpexp.checking.full_check import check
 from bpexp.checking.steps import check_steps
-from bpexp.networks.network import Network
 from bpexp.training.fit import fit
+from bpexp.training.network import Network
 
 X = torch.randn(11, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 Y = torch.arange(11) % 3

@@ -7,8 +7,8 @@ from pytest import approx
 import bpexp
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.plugins import PLUGINS
-from bpexp.usercode.identity import identify
-from bpexp.usercode.loading import load_plugins
+from bpexp.config.plugins.identity import identify
+from bpexp.config.plugins.loading import load_plugins
 
 TANH = """
 import torch

@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
 from bpexp.data import idx
-from bpexp.data.card import Card
+from bpexp.data.info import DatasetInfo
 from bpexp.data.load import load
 from bpexp.data.options import DataOptions
 from bpexp.errors import InputError
@@ -26,7 +26,7 @@ from bpexp.errors import InputError
 def test_embedded_sets_equal_scikit_learns(name):
     dataset, reference = load(DataOptions(name)), getattr(datasets, f"load_{name}")()
     np.testing.assert_array_equal(dataset.x, reference.data)
-    assert [dataset.card.classes[index] for index in dataset.y] == list(
+    assert [dataset.info.classes[index] for index in dataset.y] == list(
         reference.target_names[reference.target]
     )
 
@@ -35,8 +35,8 @@ def test_embedded_sets_equal_scikit_learns(name):
 def test_arrays_suit_torch_and_the_card_survives_json(name):
     dataset = load(DataOptions(name))
     assert dataset.x.flags.c_contiguous and dataset.x.flags.writeable and dataset.y.dtype == np.int64
-    assert dataset.x.shape[1] == len(dataset.card.features)
-    assert Card.from_json(json.loads(json.dumps(dataset.card.to_json()))) == dataset.card
+    assert dataset.x.shape[1] == len(dataset.info.features)
+    assert DatasetInfo.from_json(json.loads(json.dumps(dataset.info.to_json()))) == dataset.info
 
 
 @pytest.mark.parametrize(("options", "bits"), [(DataOptions("xor"), 2), (DataOptions("parity", bits=5), 5)])
@@ -47,7 +47,7 @@ def test_truth_tables_are_complete_and_use_every_row(options, bits):
     assert dataset.y.tolist() == [number.bit_count() % 2 for number in numbers]
     split = dataset.split(3)
     assert split.train.tolist() == split.val.tolist() == split.test.tolist() == numbers
-    assert "truth table" in dataset.card.notes[-1]
+    assert "truth table" in dataset.info.notes[-1]
 
 
 def test_spirals_are_separable_but_not_by_a_line():
@@ -181,7 +181,7 @@ def test_real_mnist(shared_data):
     header = struct.pack(">4I", 2051, 60000, 28, 28)
     official = "6bbc9ace898e44ae57da46a324031adb"
     assert hashlib.md5(header + dataset.x[:60000].tobytes()).hexdigest() == official
-    assert dataset.card.sizes == (50000, 10000, 10000) and not dataset.card.unbalanced
+    assert dataset.info.sizes == (50000, 10000, 10000) and not dataset.info.unbalanced
     assert dataset.y[:5].tolist() == [5, 0, 4, 1, 9] and dataset.y[60000:60005].tolist() == [7, 2, 1, 0, 4]
 
 
@@ -189,5 +189,5 @@ def test_debians_fashion_mnist():
     folder = Path("/usr/share/datasets/fashion-mnist")
     if not folder.is_dir():
         pytest.skip("dataset-fashion-mnist is not installed")
-    card = load(DataOptions("fashion_mnist", str(folder))).card
-    assert card.class_counts == (7000,) * 10 and len(card.features) == 784
+    info = load(DataOptions("fashion_mnist", str(folder))).info
+    assert info.class_counts == (7000,) * 10 and len(info.features) == 784

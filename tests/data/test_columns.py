@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from bpexp.data import features
-from bpexp.data.card import Card
 from bpexp.data.encode import encode_new
+from bpexp.data.info import DatasetInfo
 from bpexp.data.load import from_arrays
 from bpexp.errors import InputError
 
@@ -23,8 +23,8 @@ def csv(header=True, **columns):
 
 
 def labels(dataset):
-    card = Card.from_json(json.loads(json.dumps(dataset.card.to_json())))
-    return [card.classes[index] for index in dataset.y]
+    info = DatasetInfo.from_json(json.loads(json.dumps(dataset.info.to_json())))
+    return [info.classes[index] for index in dataset.y]
 
 
 @pytest.mark.parametrize(
@@ -50,9 +50,9 @@ def test_labels_from_python_keep_their_type(written):
 
 def test_spellings_of_one_label_are_merged_and_reported(read):
     dataset = read(csv(size=SIZE, label=["Cat", "Cat", "CAT", "dog", "dog", "dog."] * 10))
-    assert dataset.card.classes == ("Cat", "dog") and dataset.card.class_counts == (30, 30)
-    assert "Read as their commoner spellings: CAT, dog.." in dataset.card.notes
-    assert read(csv(size=SIZE, label=["1", "1.0", "2"] * 20)).card.class_counts == (40, 20)
+    assert dataset.info.classes == ("Cat", "dog") and dataset.info.class_counts == (30, 30)
+    assert "Read as their commoner spellings: CAT, dog.." in dataset.info.notes
+    assert read(csv(size=SIZE, label=["1", "1.0", "2"] * 20)).info.class_counts == (40, 20)
 
 
 @pytest.mark.parametrize("target", ["kind (new)", "KIND (NEW)", "kind_new", 0, "0", -2])
@@ -97,10 +97,10 @@ def test_a_doubtful_last_column_is_not_taken(read, columns, objection):
 
 def test_the_task_is_inferred_and_can_be_set(read):
     grades = csv(size=SIZE, grade=ROWS % 5)
-    assert read(grades).card.classes == (0, 1, 2, 3, 4)
+    assert read(grades).info.classes == (0, 1, 2, 3, 4)
     assert read(grades, task="regression").y.tolist() == (ROWS % 5)[:, None].tolist()
-    assert read(csv(size=SIZE, price=ROWS * 37 % 1000)).card.regression
-    assert len(from_arrays(np.zeros(1000), np.arange(1000) % 100).card.classes) == 100
+    assert read(csv(size=SIZE, price=ROWS * 37 % 1000)).info.regression
+    assert len(from_arrays(np.zeros(1000), np.arange(1000) % 100).info.classes) == 100
     several = read(csv(a=SIZE * 2, size=SIZE, b=SIZE * 4), target=["b", "a"])
     np.testing.assert_array_equal(several.y, SIZE[:, None] * [4, 2])
 
@@ -109,14 +109,14 @@ def test_a_stray_word_in_the_target_is_an_error_unless_it_is_a_class(read):
     content = csv(size=SIZE, label=[0, 1] * 29 + ["other", "other"])
     with pytest.raises(InputError, match="line 60, column 'label'"):
         read(content)
-    assert read(content, target="label", task="classification").card.classes == ("0", "1", "other")
+    assert read(content, target="label", task="classification").info.classes == ("0", "1", "other")
 
 
 def test_rows_without_a_target_are_counted_and_skipped(read):
     dataset = read(csv(n=ROWS, size=SIZE, label=["a", "", "b", "NA", "a", "?"] * 10))
     np.testing.assert_array_equal(dataset.x[:, 0], SIZE[::2])
-    assert "Skipped 30 rows without a target." in dataset.card.notes
-    assert dataset.card.unbalanced and dataset.card.majority == 2 / 3
+    assert "Skipped 30 rows without a target." in dataset.info.notes
+    assert dataset.info.unbalanced and dataset.info.majority == 2 / 3
 
 
 @pytest.mark.parametrize(
@@ -139,9 +139,9 @@ def test_rows_without_a_target_are_counted_and_skipped(read):
     ],
 )
 def test_columns_that_would_leak_or_mean_nothing_are_left_out(read, name, values):
-    card = read(csv(**{name: values, "size": SIZE, "label": KIND})).card
-    assert card.features == ("size",)
-    assert any(note.startswith(f"Left out: {name or 'column_0'} (") for note in card.notes)
+    info = read(csv(**{name: values, "size": SIZE, "label": KIND})).info
+    assert info.features == ("size",)
+    assert any(note.startswith(f"Left out: {name or 'column_0'} (") for note in info.notes)
 
 
 @pytest.mark.parametrize(
@@ -157,13 +157,13 @@ def test_columns_that_would_leak_or_mean_nothing_are_left_out(read, name, values
     ],
 )
 def test_measurements_that_resemble_ids_are_kept(read, name, values):
-    assert read(csv(**{name: values, "label": KIND})).card.features == (name,)
+    assert read(csv(**{name: values, "label": KIND})).info.features == (name,)
 
 
 def test_settings_decide_what_a_column_is(read):
     content = csv(id=ROWS, floor=ROWS % 2, size=SIZE, depth=[-999.0, 1.5] * 30, label=KIND)
     dataset = read(content, numeric="id", categorical=1, drop=("SIZE",), missing=-999)
-    assert dataset.card.features == ("id", "floor=0", "floor=1", "depth")
+    assert dataset.info.features == ("id", "floor=0", "floor=1", "depth")
     np.testing.assert_array_equal(dataset.x[:2], [[0, 1, 0, np.nan], [1, 0, 1, 1.5]])
 
 
@@ -172,7 +172,7 @@ def test_categories_equal_pandas_dummies_and_missing_cells_are_nan(read):
     dataset = read(csv(doors=doors, size=["1.5", "?", "-"] * 20, label=KIND))
     np.testing.assert_array_equal(dataset.x[:, :4], pd.get_dummies(doors, dtype=float).where(doors.notna()))
     np.testing.assert_array_equal(dataset.x[:, 4], [1.5, np.nan, np.nan] * 20)
-    assert "Missing cells get the mean of the training rows: doors (12), size (40)." in dataset.card.notes
+    assert "Missing cells get the mean of the training rows: doors (12), size (40)." in dataset.info.notes
 
 
 def test_a_frequent_word_among_numbers_is_an_error_until_declared_missing(read):
@@ -191,7 +191,7 @@ def test_too_many_values_are_refused(read, monkeypatch):
 def test_a_test_file_is_the_test_set_of_every_seed(read, write):
     train = csv(size=SIZE, label=KIND)
     dataset = read(train, test_path=write("LABEL;size\nc;0,5\n;1\na;100\n", "test.csv"))
-    assert dataset.card.splitting == "fixed_test" and dataset.card.sizes == (48, 12, 2)
+    assert dataset.info.splitting == "fixed_test" and dataset.info.sizes == (48, 12, 2)
     assert dataset.x[60:, 0].tolist() == [0.5, 100] and labels(dataset)[60:] == ["c", "a"]
     assert dataset.split(0).test.tolist() == dataset.split(1).test.tolist() == [60, 61]
     assert dataset.split(0).val.tolist() != dataset.split(1).val.tolist()
@@ -206,7 +206,7 @@ def test_a_test_file_is_the_test_set_of_every_seed(read, write):
 
 def test_the_fingerprint_follows_the_content(read):
     tables = [(SIZE, KIND), (SIZE + 1e-9, KIND), (SIZE, KIND[::-1]), (SIZE, np.char.add(KIND, "x"))]
-    assert len({read(csv(size=size, label=kind)).card.fingerprint for size, kind in tables}) == 4
+    assert len({read(csv(size=size, label=kind)).info.fingerprint for size, kind in tables}) == 4
 
 
 def test_arrays_lists_and_tensors_give_one_data_set():
@@ -218,7 +218,7 @@ def test_arrays_lists_and_tensors_give_one_data_set():
         (x.reshape(60, 2, 1), np.eye(3)[y]),
         (x.astype(">f8"), pd.Series(y)),
     ]
-    assert {from_arrays(*form).card.fingerprint for form in forms} == {from_arrays(x, y).card.fingerprint}
+    assert {from_arrays(*form).info.fingerprint for form in forms} == {from_arrays(x, y).info.fingerprint}
     np.testing.assert_array_equal(from_arrays(x, y).x, x)
 
 
@@ -226,7 +226,7 @@ def test_a_data_frame_is_read_like_a_file():
     frame = pd.DataFrame({"Id": ROWS, "size": SIZE, "floor": pd.Categorical(ROWS % 2), "lit": ROWS < 9})
     frame["rooms"] = pd.array([1, None] * 30, dtype="Int64")
     dataset = from_arrays(frame, pd.Series(KIND, name="kind", dtype="category"))
-    assert dataset.card.features == ("size", "floor=0", "floor=1", "lit=false", "lit=true", "rooms")
+    assert dataset.info.features == ("size", "floor=0", "floor=1", "lit=false", "lit=true", "rooms")
     np.testing.assert_array_equal(dataset.x[1], [SIZE[1], 0, 1, 0, 1, np.nan])
     assert labels(dataset) == KIND.tolist()
 
@@ -253,31 +253,31 @@ def test_wrong_arrays_are_refused(x, y, message):
 def test_numbers_with_one_unit_throughout_are_numbers(read, write, form):
     plain = read(csv(size=SIZE, label=KIND))
     content = csv(size=[form.format(size) for size in SIZE], label=KIND)
-    card = read(content).card
-    assert card.fingerprint == plain.card.fingerprint
-    assert read(content.replace(",", ";").replace(".", ",")).card.fingerprint == card.fingerprint
-    assert encode_new(card, pd.DataFrame({"size": [form.format(1.5), "2"]})).tolist() == [[1.5], [2]]
+    info = read(content).info
+    assert info.fingerprint == plain.info.fingerprint
+    assert read(content.replace(",", ";").replace(".", ",")).info.fingerprint == info.fingerprint
+    assert encode_new(info, pd.DataFrame({"size": [form.format(1.5), "2"]})).tolist() == [[1.5], [2]]
     with pytest.raises(InputError, match="'3 cm' is not a number"):
-        encode_new(card, pd.DataFrame({"size": ["3 cm"]}))
+        encode_new(info, pd.DataFrame({"size": ["3 cm"]}))
 
 
 def test_a_price_is_no_id_and_can_be_the_target(read):
     prices = [f"${30000 + 731 * row}" for row in ROWS]
     assert read(csv(income=prices, label=KIND)).x[:2].tolist() == [[30000], [30731]]
     assert read(csv(size=SIZE, price=prices)).y[:2].tolist() == [[30000], [30731]]
-    assert read(csv(size=SIZE, label=["1 star", "2 star"] * 30)).card.classes == ("1 star", "2 star")
+    assert read(csv(size=SIZE, label=["1 star", "2 star"] * 30)).info.classes == ("1 star", "2 star")
 
 
 @pytest.mark.parametrize(
     "values", [["3G", "4G", "5G"], ["1 mm", "2 mm", "3 cm"], ["0", "1"] * 14 + ["2", "3+"]]
 )
 def test_names_that_hold_digits_are_categories(read, values):
-    card = read(csv(kind=np.resize(values, 60), label=KIND)).card
-    assert card.layout.categories == {"kind": sorted(set(values))}
+    info = read(csv(kind=np.resize(values, 60), label=KIND)).info
+    assert info.layout.categories == {"kind": sorted(set(values))}
 
 
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%y", "%d.%m.%Y", "%b %d, %Y", "%Y-%m-%dT%H:%M", None])
 def test_dates_are_left_out(form):
     days = pd.date_range("2024-03-01", periods=20).repeat(3)
-    card = from_arrays(pd.DataFrame({"day": days.strftime(form) if form else days, "size": SIZE}), KIND).card
-    assert card.features == ("size",) and any("day (dates)" in note for note in card.notes)
+    info = from_arrays(pd.DataFrame({"day": days.strftime(form) if form else days, "size": SIZE}), KIND).info
+    assert info.features == ("size",) and any("day (dates)" in note for note in info.notes)

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bpexp.data.card import Card
 from bpexp.data.encode import encode_new
+from bpexp.data.info import DatasetInfo
 from bpexp.data.load import from_arrays, load
 from bpexp.data.options import DataOptions
 from bpexp.errors import InputError
@@ -17,8 +17,10 @@ EXPECTED = [[1.5, 0, 1, 2], [np.nan, 1, 0, 3]]  # Body Mass, colour=blue, colour
 
 
 @pytest.fixture
-def card(read):
-    return Card.from_json(json.loads(json.dumps(read(TRAINING, target="kind", missing=-9).card.to_json())))
+def info(read):
+    return DatasetInfo.from_json(
+        json.loads(json.dumps(read(TRAINING, target="kind", missing=-9).info.to_json()))
+    )
 
 
 @pytest.mark.parametrize(
@@ -32,19 +34,19 @@ def card(read):
         "1.5,red,2\n?,blue,3\n",
     ],
 )
-def test_columns_are_found_by_name_or_position(card, write, content):
-    np.testing.assert_array_equal(encode_new(card, write(content, "new.csv")), EXPECTED)
+def test_columns_are_found_by_name_or_position(info, write, content):
+    np.testing.assert_array_equal(encode_new(info, write(content, "new.csv")), EXPECTED)
 
 
-def test_frames_and_lists(card):
+def test_frames_and_lists(info):
     frame = pd.DataFrame({"size": [2, 3], "colour": ["red", "blue"], "body mass": [1.5, None]})
-    np.testing.assert_array_equal(encode_new(card, frame), EXPECTED)
-    np.testing.assert_array_equal(encode_new(card, [[1.5, "red", 2], [np.nan, "blue", 3]]), EXPECTED)
-    np.testing.assert_array_equal(encode_new(card, [1.5, "red", 2]), EXPECTED[:1])
+    np.testing.assert_array_equal(encode_new(info, frame), EXPECTED)
+    np.testing.assert_array_equal(encode_new(info, [[1.5, "red", 2], [np.nan, "blue", 3]]), EXPECTED)
+    np.testing.assert_array_equal(encode_new(info, [1.5, "red", 2]), EXPECTED[:1])
 
 
-def test_every_row_comes_back_and_an_unseen_category_is_reported(card, write, caplog):
-    x = encode_new(card, write("Body Mass,colour,size\n,,\n1,green,2\n"))
+def test_every_row_comes_back_and_an_unseen_category_is_reported(info, write, caplog):
+    x = encode_new(info, write("Body Mass,colour,size\n,,\n1,green,2\n"))
     np.testing.assert_array_equal(x, [[np.nan] * 4, [1, 0, 0, 2]])
     assert "'green'" in caplog.text
 
@@ -60,9 +62,9 @@ def test_every_row_comes_back_and_an_unseen_category_is_reported(card, write, ca
         ("Body Mass,colour,size\n", "no rows"),
     ],
 )
-def test_new_rows_that_do_not_fit_are_refused(card, write, content, message):
+def test_new_rows_that_do_not_fit_are_refused(info, write, content, message):
     with pytest.raises(InputError, match=message):
-        encode_new(card, write(content, "new.csv"))
+        encode_new(info, write(content, "new.csv"))
 
 
 @pytest.mark.parametrize(
@@ -74,26 +76,26 @@ def test_new_rows_that_do_not_fit_are_refused(card, write, content, message):
     ],
 )
 def test_iris_columns_go_by_their_usual_names(write, header):
-    assert encode_new(load(DataOptions("iris")).card, write(f"{header}\n4,3,2,1\n")).tolist() == [
+    assert encode_new(load(DataOptions("iris")).info, write(f"{header}\n4,3,2,1\n")).tolist() == [
         [1, 2, 3, 4]
     ]
 
 
 def test_built_in_sets_by_position(write):
     iris, xor, digits = (load(DataOptions(name)) for name in ("iris", "xor", "digits"))
-    assert encode_new(iris.card, write("1,2,3,4\n5,3,1,2\n")).tolist() == [[1, 2, 3, 4], [5, 3, 1, 2]]
-    assert encode_new(iris.card, write("1,2,3,4,setosa")).tolist() == [[1, 2, 3, 4]]
-    assert encode_new(xor.card, write("a,b\n0,1\n")).tolist() == [[0, 1]]
-    np.testing.assert_array_equal(encode_new(digits.card, digits.x[:5].reshape(5, 8, 8)), digits.x[:5])
+    assert encode_new(iris.info, write("1,2,3,4\n5,3,1,2\n")).tolist() == [[1, 2, 3, 4], [5, 3, 1, 2]]
+    assert encode_new(iris.info, write("1,2,3,4,setosa")).tolist() == [[1, 2, 3, 4]]
+    assert encode_new(xor.info, write("a,b\n0,1\n")).tolist() == [[0, 1]]
+    np.testing.assert_array_equal(encode_new(digits.info, digits.x[:5].reshape(5, 8, 8)), digits.x[:5])
 
 
 def test_a_first_row_of_known_words_is_not_a_header(read, write):
-    card = read("red,big,yes\nblue,small,no\n" * 4, target=2).card
-    assert encode_new(card, write("red,big\nblue,small\n")).tolist() == [[0, 1, 1, 0], [1, 0, 0, 1]]
+    info = read("red,big,yes\nblue,small,no\n" * 4, target=2).info
+    assert encode_new(info, write("red,big\nblue,small\n")).tolist() == [[0, 1, 1, 0], [1, 0, 0, 1]]
 
 
 def test_one_column_does_not_stand_in_for_two():
-    card = from_arrays(pd.DataFrame({"a": [0.5, 2.5] * 3, "A": [1.5, 0.5] * 3}), [0, 1] * 3).card
-    assert encode_new(card, pd.DataFrame({"A": [2], "a": [1]})).tolist() == [[1, 2]]
+    info = from_arrays(pd.DataFrame({"a": [0.5, 2.5] * 3, "A": [1.5, 0.5] * 3}), [0, 1] * 3).info
+    assert encode_new(info, pd.DataFrame({"A": [2], "a": [1]})).tolist() == [[1, 2]]
     with pytest.raises(InputError, match="training used: A"):
-        encode_new(card, pd.DataFrame({"a": [1]}))
+        encode_new(info, pd.DataFrame({"a": [1]}))

@@ -8,25 +8,25 @@ import pandas as pd
 import pytest
 import torch
 
-from bpexp.data.card import Card, Layout
 from bpexp.data.encode import encode_new
 from bpexp.data.flaws import Flaw, flaw
+from bpexp.data.info import DatasetInfo, Layout
 from bpexp.data.load import from_arrays, load
 from bpexp.data.options import DataOptions
 from bpexp.errors import InputError
 
 
-def as_released(card):
-    stored = json.loads(json.dumps(card.to_json()))
-    return Card.from_json(
+def as_released(info):
+    stored = json.loads(json.dumps(info.to_json()))
+    return DatasetInfo.from_json(
         {key: stored[key] for key in stored.keys() - {"baselines", "folds", "trainable_counts", "version"}}
     )
 
 
 def test_a_released_truth_table_must_not_predict():
-    card = load(DataOptions("xor")).card
-    assert flaw(card) is None
-    assert flaw(as_released(card)).spoils_predictions
+    info = load(DataOptions("xor")).info
+    assert flaw(info) is None
+    assert flaw(as_released(info)).spoils_predictions
 
 
 @pytest.mark.parametrize(
@@ -34,8 +34,8 @@ def test_a_released_truth_table_must_not_predict():
     [("CUSTOMERID", Flaw.ID), ("id", None), ("acid", None), ("size", None), ("label: low}", Flaw.JSON)],
 )
 def test_a_released_card_shows_a_column_that_was_misread(name, expected):
-    card = replace(load(DataOptions("iris")).card, name="file", layout=Layout((name, "label"), (name,)))
-    assert flaw(as_released(card)) is expected
+    info = replace(load(DataOptions("iris")).info, name="file", layout=Layout((name, "label"), (name,)))
+    assert flaw(as_released(info)) is expected
 
 
 def test_the_baseline_is_trainings_largest_class_on_the_other_rows(read, write):
@@ -44,9 +44,9 @@ def test_the_baseline_is_trainings_largest_class_on_the_other_rows(read, write):
 
     train = table(["no"] * 90 + ["yes"] * 10, 0)
     for yes, expected in [(25, 0.5), (50, 0.0)]:
-        card = read(train, test_path=write(table(["no"] * (50 - yes) + ["yes"] * yes, 100), "test.csv")).card
-        assert (card.val_baseline, card.test_baseline) == (0.9, expected)
-    assert np.isclose(as_released(card).test_baseline, 90 / 150)
+        info = read(train, test_path=write(table(["no"] * (50 - yes) + ["yes"] * yes, 100), "test.csv")).info
+        assert (info.val_baseline, info.test_baseline) == (0.9, expected)
+    assert np.isclose(as_released(info).test_baseline, 90 / 150)
 
 
 PIXELS = (np.arange(60 * 6) ** 2 * 7919 % 251).reshape(60, 6) + np.arange(60)[:, None] % 5
@@ -74,13 +74,13 @@ def test_the_same_numbers_are_the_same_inputs_in_any_dtype_and_container(read, d
 def test_an_image_tensor_is_an_image_array():
     images = PIXELS.reshape(60, 2, 3).astype(np.uint8)
     array, tensor = from_arrays(images, LABELS), from_arrays(torch.tensor(images), LABELS)
-    assert tensor.card == array.card and not array.flawed
+    assert tensor.info == array.info and not array.flawed
     np.testing.assert_allclose(tensor.split(0).inputs(tensor.x), PIXELS / 255)
 
 
 def test_a_bool_array_can_be_predicted_from():
     dataset = from_arrays(PIXELS > 99, LABELS)
-    np.testing.assert_array_equal(encode_new(dataset.card, PIXELS > 99), dataset.x)
+    np.testing.assert_array_equal(encode_new(dataset.info, PIXELS > 99), dataset.x)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_a_bool_array_can_be_predicted_from():
 def test_only_flawed_data_gets_a_new_fingerprint(x, released, expected):
     dataset = from_arrays(x, LABELS)
     assert dataset.flawed == ({released: expected} if expected else {})
-    assert (dataset.card.fingerprint == released) == (expected is None)
+    assert (dataset.info.fingerprint == released) == (expected is None)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_only_flawed_data_gets_a_new_fingerprint(x, released, expected):
     [("iris", "ad0fed4ae8458f9a"), ("digits", "423af1fc7532fee9"), ("spirals", "f5dfd7ccf8cd1df0")],
 )
 def test_built_in_sets_keep_their_fingerprints(name, released):
-    assert load(DataOptions(name)).card.fingerprint == released
+    assert load(DataOptions(name)).info.fingerprint == released
 
 
 @pytest.mark.parametrize("regression", [False, True])
@@ -119,7 +119,7 @@ def test_copies_stay_in_one_part(times, regression):
     for seed in range(5):
         split = dataset.split(seed)
         parts = (split.train, split.val, split.test)
-        assert tuple(map(len, parts)) == dataset.card.sizes and sum(dataset.card.sizes) == len(original)
+        assert tuple(map(len, parts)) == dataset.info.sizes and sum(dataset.info.sizes) == len(original)
         assert sum(len(set(original[rows])) for rows in parts) == 150
 
 
@@ -145,7 +145,7 @@ def test_test_rows_decide_nothing(tmp_path):
     frame = pd.DataFrame({"size": PIXELS[:, 0] / 2, "colour": ["red", "blue"] * 30})
     odd = pd.DataFrame({"colour": ["green"], "size": [1e6]})
     dataset = from_arrays(frame, LABELS, test=(odd, [2]))
-    assert dataset.card.features == ("size", "colour=blue", "colour=red")
+    assert dataset.info.features == ("size", "colour=blue", "colour=red")
     assert dataset.x[-1].tolist() == [1e6, 0, 0]
     np.savez(tmp_path / "a.npz", x_train=PIXELS, y_train=LABELS, x_test=PIXELS[:2] + 0.5, y_test=[0, 7])
     with pytest.raises(InputError, match="'7' is not a class of the training rows"):

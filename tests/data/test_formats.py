@@ -58,8 +58,8 @@ TABLES = {
 def test_a_table_in_another_format_is_the_same_data(read, write, name):
     path = write(TABLES[name], name)
     dataset = load(DataOptions("file", path))
-    assert dataset.card.fingerprint == read(CSV).card.fingerprint
-    np.testing.assert_array_equal(encode_new(dataset.card, path), dataset.x)
+    assert dataset.info.fingerprint == read(CSV).info.fingerprint
+    np.testing.assert_array_equal(encode_new(dataset.info, path), dataset.x)
 
 
 def test_an_arff_files_nominal_numbers_are_categories_and_question_marks_are_missing(write):
@@ -69,18 +69,18 @@ def test_an_arff_files_nominal_numbers_are_categories_and_question_marks_are_mis
 
 
 def test_one_matrix_is_a_table_without_a_header(read, write):
-    plain = read(FRAME.drop(columns="colour").to_csv(index=False, header=False)).card
+    plain = read(FRAME.drop(columns="colour").to_csv(index=False, header=False)).info
     for name, content in {
         "a.npy": saved(np.save, np.c_[X, Y]),
         "a.mat": saved(savemat, {"m": np.c_[X, Y]}),
     }.items():
-        assert load(DataOptions("file", write(content, name))).card.fingerprint == plain.fingerprint
+        assert load(DataOptions("file", write(content, name))).info.fingerprint == plain.fingerprint
     np.testing.assert_array_equal(encode_new(plain, write(saved(np.save, X), "new.npy")), X)
 
 
 def test_a_mat_file_of_inputs_and_a_target(write):
     path = write(saved(savemat, {"X": X, "y": Y}), "a.mat")
-    assert load(DataOptions("file", path)).card.fingerprint == from_arrays(X, Y).card.fingerprint
+    assert load(DataOptions("file", path)).info.fingerprint == from_arrays(X, Y).info.fingerprint
 
 
 REFUSED = {

@@ -21,7 +21,7 @@ HEADER, BODY = CSV.split("\n", 1)
 
 def assert_is_the_table(dataset):
     np.testing.assert_array_equal(dataset.x, X)
-    assert [dataset.card.classes[index] for index in dataset.y] == LABELS
+    assert [dataset.info.classes[index] for index in dataset.y] == LABELS
 
 
 def with_line(number, line):
@@ -62,7 +62,7 @@ WITH_HEADER = {
 def test_the_way_a_file_is_saved_changes_nothing(read, form):
     dataset = read(WITH_HEADER[form])
     assert_is_the_table(dataset)
-    assert dataset.card.fingerprint == read(CSV, target="kind").card.fingerprint
+    assert dataset.info.fingerprint == read(CSV, target="kind").info.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -86,29 +86,29 @@ def test_a_sparse_first_row_is_not_a_title(read):
 def test_a_tsv_keeps_its_empty_cells_and_spaces(read):
     dataset = read("a\tb\tcity\n" + "1.5\t\tNew York\n\t2.5\tSan Jose\n" * 4, target="city")
     np.testing.assert_array_equal(dataset.x[:2], [[1.5, np.nan], [np.nan, 2.5]])
-    assert dataset.card.classes == ("New York", "San Jose")
+    assert dataset.info.classes == ("New York", "San Jose")
 
 
 @pytest.mark.parametrize("delimiter", [", ", "  \t"])
 def test_spaces_around_quoted_cells_go_and_those_inside_stay(read, delimiter):
     rows = [["1.5", '"a,  ""b"""'], ["2.5", '"c\nd"']] * 4
     dataset = read("".join(f" {delimiter.join(row)}\n" for row in rows), target=1)
-    assert dataset.card.classes == ('a,  "b"', "c\nd")
+    assert dataset.info.classes == ('a,  "b"', "c\nd")
 
 
 def test_gbk_is_recognised_and_remembered_for_a_few_new_rows(read, write):
     body = "青绿,0.5,好瓜\n乌黑,0.7,坏瓜\n浅白,0.2,好瓜\n" * 4
-    card = read(f"颜色,密度,结果\n{body}".encode("gbk"), target="结果").card
-    assert card.classes == ("坏瓜", "好瓜")
+    info = read(f"颜色,密度,结果\n{body}".encode("gbk"), target="结果").info
+    assert info.classes == ("坏瓜", "好瓜")
     for encoding in ("gbk", "utf-8"):
-        assert encode_new(card, write("乌黑,0.1\n".encode(encoding))).tolist() == [[1, 0, 0, 0.1]]
+        assert encode_new(info, write("乌黑,0.1\n".encode(encoding))).tolist() == [[1, 0, 0, 0.1]]
 
 
 def test_settings_override_what_is_inferred(read):
     content = ("a,b,c,d\n1,2,3,4\n400.5:410:7:kind\n" + BODY.replace(",", ":")).encode("big5", "replace")
     dataset = read(content.replace(b"?", b"x"), skip_rows=2, delimiter=":", header=True, encoding="big5")
     np.testing.assert_array_equal(dataset.x, X)
-    assert dataset.card.features == ("400.5", "410", "7")
+    assert dataset.info.features == ("400.5", "410", "7")
     assert len(read("up,in\n" + "down,out\nleft,off\n" * 4, header=False, target=1).x) == 9
 
 
@@ -197,7 +197,7 @@ def test_npz(tmp_path):
     np.savez(path, X=X, y=LABELS)
     dataset = load(DataOptions("file", path))
     assert_is_the_table(dataset)
-    np.testing.assert_array_equal(encode_new(dataset.card, path), X)
+    np.testing.assert_array_equal(encode_new(dataset.info, path), X)
     np.savez(path, x_train=X[:24], y_train=LABELS[:24], x_test=X[24:], y_test=LABELS[24:])
     assert load(DataOptions("file", path)).split(0).test.tolist() == list(range(24, 30))
     np.savez(path, x=X, kind=LABELS)
@@ -234,8 +234,8 @@ def test_npz_is_never_unpickled(tmp_path):
 def test_real_files(shared_data, name, target, rows, features, classes):
     path = str(shared_data / "tables" / name)
     dataset = load(DataOptions("file", path, target))
-    assert (*dataset.x.shape, len(dataset.card.classes)) == (rows, features, classes)
-    np.testing.assert_array_equal(encode_new(dataset.card, path), dataset.x)
+    assert (*dataset.x.shape, len(dataset.info.classes)) == (rows, features, classes)
+    np.testing.assert_array_equal(encode_new(dataset.info, path), dataset.x)
     if target is not None:
         with pytest.raises(InputError, match="Candidates"):
             load(DataOptions("file", path))

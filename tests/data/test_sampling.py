@@ -15,17 +15,17 @@ X, Y = RNG.normal(size=(203, 3)), RNG.choice(3, 203, p=[0.6, 0.3, 0.1])
 
 
 def parts(dataset, seed):
-    """A seed's rows, which never overlap and always have the card's sizes."""
+    """A seed's rows, which never overlap and always have the info's sizes."""
     split = dataset.split(seed)
     rows = (split.train, split.val, split.test)
-    assert tuple(map(len, rows)) == dataset.card.sizes
-    assert len(set(np.concatenate(rows) % dataset.rows)) == sum(dataset.card.sizes)
+    assert tuple(map(len, rows)) == dataset.info.sizes
+    assert len(set(np.concatenate(rows) % dataset.rows)) == sum(dataset.info.sizes)
     return rows
 
 
 def test_defaults_spelled_out_change_nothing_and_other_values_do():
     def fingerprint(**settings):
-        return from_arrays(X, Y, **settings).card.fingerprint
+        return from_arrays(X, Y, **settings).info.fingerprint
 
     assert fingerprint() == fingerprint(split=[0.6, 0.2, 0.2], train_size=1, label_noise=0)
     assert fingerprint() == fingerprint(train_size=122)
@@ -43,7 +43,7 @@ def test_shares_hold_in_every_class(shares):
 
 def test_a_given_test_set_takes_two_shares():
     dataset = from_arrays(X[:200], Y[:200], test=(X[200:], np.eye(3)[Y[200:]]), split=[0.9, 0.1])
-    assert dataset.card.sizes == (180, 20, 3) and parts(dataset, 4)[2].tolist() == [200, 201, 202]
+    assert dataset.info.sizes == (180, 20, 3) and parts(dataset, 4)[2].tolist() == [200, 201, 202]
     np.testing.assert_array_equal(dataset.y, Y)
 
 
@@ -70,7 +70,7 @@ def test_label_noise_touches_only_training_labels(seed):
 @pytest.mark.parametrize(("rows", "folds"), [(200, 5), (203, 10), (203, 3)])
 def test_a_pass_of_folds_tests_each_row_once(rows, folds):
     dataset = from_arrays(X[:rows], Y[:rows], folds=folds)
-    assert dataset.card.folds == folds and sum(dataset.card.sizes) == rows
+    assert dataset.info.folds == folds and sum(dataset.info.sizes) == rows
     first, second = (
         np.concatenate([parts(dataset, seed)[2] for seed in range(start, start + folds)])
         for start in (0, folds)
@@ -86,8 +86,8 @@ def test_a_group_stays_in_one_part(sizes, pure, settings):
     subject = np.arange(len(sizes)).repeat(sizes)
     frame = pd.DataFrame(X[: len(subject)]).add_prefix("x").assign(subject=subject)
     dataset = from_arrays(frame, subject % 2 if pure else Y[: len(subject)], group="subject", **settings)
-    assert dataset.card.features == ("x0", "x1", "x2")
-    assert sum(dataset.card.sizes) >= len(subject) * (0.8 if settings.get("folds") else 0.7) - 2 * max(sizes)
+    assert dataset.info.features == ("x0", "x1", "x2")
+    assert sum(dataset.info.sizes) >= len(subject) * (0.8 if settings.get("folds") else 0.7) - 2 * max(sizes)
     tested = []
     for seed in range(40):
         train, val, test = (set(subject[rows]) for rows in parts(dataset, seed))
@@ -100,18 +100,18 @@ def test_a_group_stays_in_one_part(sizes, pure, settings):
 
 def test_equal_groups_lose_no_row():
     x = np.c_[X[:200], np.arange(200) // 10]
-    assert from_arrays(x, Y[:200], group=-2).card.sizes == (120, 40, 40)
+    assert from_arrays(x, Y[:200], group=-2).info.sizes == (120, 40, 40)
 
 
 def test_modular_addition():
     dataset = load(DataOptions("modular", modulus=7))
     a, b = dataset.x[:, :7].argmax(axis=1), dataset.x[:, 7:].argmax(axis=1)
     assert len(set(zip(a, b, strict=True))) == 49 and dataset.y.tolist() == ((a + b) % 7).tolist()
-    np.testing.assert_array_equal(encode_new(dataset.card, np.c_[a, b]), dataset.x)
+    np.testing.assert_array_equal(encode_new(dataset.info, np.c_[a, b]), dataset.x)
 
 
 def test_a_truth_table_can_be_split():
-    assert load(DataOptions("parity", bits=6, split=[0.5, 0.25, 0.25])).card.sizes == (32, 16, 16)
+    assert load(DataOptions("parity", bits=6, split=[0.5, 0.25, 0.25])).info.sizes == (32, 16, 16)
     with pytest.raises(InputError, match=r"data\.split"):
         load(DataOptions("parity", label_noise=0.1))
 

@@ -25,7 +25,7 @@ def test_splits_are_stratified_partitions_of_equal_size(case):
     for seed in range(3):
         split = dataset.split(seed)
         parts = (split.train, split.val, split.test)
-        assert tuple(map(len, parts)) == dataset.card.sizes
+        assert tuple(map(len, parts)) == dataset.info.sizes
         assert sorted(np.concatenate(parts)) == list(range(len(y)))
         assert set(y[split.train]) == set(y)
         for rows, share in zip(parts, (0.6, 0.2, 0.2), strict=True):

@@ -67,7 +67,7 @@ class Command:
         self.log = folder.path.with_suffix(".log")
         code = _CHILD.format(log=str(self.log), setup=setup, argv=["sweep", *folder.arguments(overrides)])
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["bpexp.session", "bpexp.cli.sweep"])
+        context.set_forkserver_preload(["bpexp.sweeps.session", "bpexp.cli.sweep"])
         self.process = context.Process(target=exec, args=(code, {}))
         self.process.start()
         self.pid = self.process.pid

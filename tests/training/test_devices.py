@@ -18,10 +18,10 @@ from bpexp.config.compose import compose_jobs
 from bpexp.config.request import make_runs
 from bpexp.engine import capture
 from bpexp.engine.stacked import Stacked
-from bpexp.records.monitor import Monitor
-from bpexp.records.stacks import Plan
 from bpexp.sweeps import worker
 from bpexp.sweeps.planning import gather
+from bpexp.training.log_config import LogConfig
+from bpexp.training.records import Plan
 from bpexp.training.trainer import Trainer
 
 METRICS = ["train_loss", "val_loss", "val_accuracy", "test_accuracy"]
@@ -71,12 +71,12 @@ def _storage(value):
     return value.untyped_storage() if isinstance(value, torch.Tensor) else None
 
 
-def on_meta(overrides, monitor):
+def on_meta(overrides, log_config):
     """A trainer for the sweep's largest stack. A meta tensor has no values, so waiting for a GPU raises."""
     request = make_runs(compose_jobs(overrides.split()))
     ((key, data),) = request.datasets.items()
-    grouping = max(gather(request.runs, {key: data.card}), key=lambda each: each.recipe.dropout)
-    plan = Plan(1, tuple(itertools.chain(*grouping.groups)), monitor)
+    grouping = max(gather(request.runs, {key: data.info}), key=lambda each: each.config.dropout)
+    plan = Plan(1, tuple(itertools.chain(*grouping.groups)), log_config)
     splits = [data.split(seed) for seed in plan.seeds]
     return Trainer(plan, data, splits, torch.device("meta"), Stacked(), CHECKS, None)
 
@@ -94,7 +94,7 @@ def test_an_epoch_makes_no_tensor_elsewhere_and_reads_none_back(parts, example_p
     losses = "loss=focal,huber" if parts in PLUGINS else ""
     overrides = f"plugins={example_plugins} {EVERYTHING} {parts} {losses} depth=2 class_weight=balanced"
     with torch.no_grad(), OneDevice():
-        trainer = on_meta(overrides, Monitor(False, 0, 1, True))
+        trainer = on_meta(overrides, LogConfig(False, 0, 1, True))
         trainer._work(0)
     assert trainer.epoch == 1 and trainer.stack.weights["W.0"].is_meta
 
@@ -104,7 +104,7 @@ def test_a_step_at_depth_4_under_sgd_is_30_ops():
 
     def ops(steps):
         grid = f"data=digits depth=4 lr=0.1,1 seed=0,1 batch_size=32 data.train_size={32 * steps}"
-        learner = on_meta(grid, Monitor(False, 0, 0, False)).learner
+        learner = on_meta(grid, LogConfig(False, 0, 0, False)).learner
         learner.train(range(1))
         with Launches() as launches:
             learner.train(range(1, 2))

@@ -8,8 +8,8 @@ from pytest import approx
 from bpexp.backprop.layers import dropout_mask
 from bpexp.backprop.optimizers import OPTIMIZERS
 from bpexp.backprop.parts import Parameters
-from bpexp.networks.network import Network
 from bpexp.training.diagnostics import angles, histograms, measure
+from bpexp.training.network import Network
 
 EVERY_OPTIMIZER = f"optimizer={','.join(OPTIMIZERS)}"
 

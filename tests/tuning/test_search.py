@@ -62,7 +62,7 @@ def test_a_killed_search_resumes_and_a_finished_one_trains_nothing(searched, tmp
     record = StudyWriter.record
 
     def dying(self, plan, progress):
-        if plan.recipe.epochs > 100:
+        if plan.config.epochs > 100:
             raise KeyboardInterrupt
         record(self, plan, progress)
 
@@ -156,7 +156,7 @@ def test_a_failure_in_an_early_round_is_not_left_behind(sweep, monkeypatch):
     start = Trainer.__init__
 
     def failing(self, plan, *others):
-        if any(run.recipe.lr == 0.03 for run in plan.runs):
+        if any(run.config.lr == 0.03 for run in plan.runs):
             raise ValueError("boom")
         start(self, plan, *others)
 

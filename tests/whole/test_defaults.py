@@ -35,7 +35,7 @@ def test_one_leftover_row_does_not_undo_the_training(sweep):
     x = random.normal(size=(748, 2))
     y = x.sum(1) + random.normal(0, 2, 748) < -1.8
     study = sweep("seed=range(40)", data=(x, y))
-    assert study.card(study.best()).sizes[0] == 14 * 32 + 1
+    assert study.info(study.best()).sizes[0] == 14 * 32 + 1
     left_over, kept = study.runs.test_accuracy, sweep("seed=range(40) last_batch=keep", data=(x, y)).runs
     whole_batches = sweep("seed=range(40) data.train_size=448", data=(x, y)).runs.test_accuracy
     assert left_over.mean() == pytest.approx(whole_batches.mean(), abs=0.01)

@@ -76,10 +76,10 @@ def test_predictions_and_the_exported_model_give_the_score_in_runs_csv(example, 
     (run,) = pd.read_csv(study.path / "runs.csv").itertuples()
     rows, rest = data.split(run.seed).test, given.x
     if rest is None:  # a built-in set
-        y, rest = pd.DataFrame(np.array(data.card.classes)[data.y]), data.x
+        y, rest = pd.DataFrame(np.array(data.info.classes)[data.y]), data.x
         rest = np.stack(np.divmod(np.arange(len(rest)), 23), 1) if example.source == "modular" else rest
     study.export(file := tmp_path / "model.safetensors")
-    exported, right = by_plain_pytorch(example, file, data.x[rows], data.card.outputs), y.to_numpy()[rows]
+    exported, right = by_plain_pytorch(example, file, data.x[rows], data.info.outputs), y.to_numpy()[rows]
     predicted = study.predict(rest).iloc[rows]
     if example.regression:
         for values in (predicted.to_numpy(), exported):
@@ -88,7 +88,7 @@ def test_predictions_and_the_exported_model_give_the_score_in_runs_csv(example, 
                 run.test_rmse, rel={"float32": 1e-5, "float64": 1e-12}[example.dtype]
             )
     else:
-        for labels in (predicted.prediction.to_numpy(), np.array(data.card.classes)[exported.argmax(1)]):
+        for labels in (predicted.prediction.to_numpy(), np.array(data.info.classes)[exported.argmax(1)]):
             assert np.mean(labels == right[:, 0]) == pytest.approx(run.test_accuracy, abs=1e-12)
 
 
@@ -114,7 +114,7 @@ def decisions(study):
     (task,) = findings.grid.tasks
     return {
         "weights": weights(study),
-        "inputs": task.card.features,
+        "inputs": task.info.features,
         "rate": [run.lr for setting in findings.grid.settings for run in setting.chosen.values()],
         "best": study.runs.id.tolist().index(study.best()),
         "level": task.levels,

@@ -22,14 +22,14 @@ PERCENTILES = (2, 98)  # of the target, at the colours' ends: an outlier would l
 
 
 def flat_settings(grid: Grid) -> list[TunedSetting]:
-    return [each for each in grid.settings if each.chosen and len(each.task.card.features) == 2]
+    return [each for each in grid.settings if each.chosen and len(each.task.info.features) == 2]
 
 
 def draw(findings: Findings) -> Figure:
     settings = flat_settings(findings.grid)
     shown = canvas.spread(settings, canvas.PANELS)
-    cards = {setting.task.card for setting in shown}
-    classes = shown[0].task.card.classes if len({card.classes for card in cards}) == 1 else ()
+    infos = {setting.task.info for setting in shown}
+    classes = shown[0].task.info.classes if len({info.classes for info in infos}) == 1 else ()
     legend = [
         Line2D(
             [], [], linestyle="", marker="o", color=class_colour(index), label=canvas.shortened(label(name))
@@ -40,7 +40,7 @@ def draw(findings: Findings) -> Figure:
         titles=[describe(setting.values) for setting in shown],
         legend=legend,
         heights=[{1: 3.4, 2: 2.9, 3: 1.95}.get(len(shown), 1.5)],
-        shared=len(cards) == 1,
+        shared=len(infos) == 1,
         note=canvas.shown_note(len(shown), len(settings)),
     )
     figure, stacks = canvas.panels(arrangement)
@@ -51,13 +51,13 @@ def draw(findings: Findings) -> Figure:
             owners = planes if arrangement.shared else [axes]
             room = 0.15 if len(owners) > 1 else 0.25  # of the owners' width, for the bar and its labels
             bar = figure.colorbar(values, ax=owners, extend="both", fraction=room, pad=0.03)
-            bar.set_label(canvas.shortened(label(setting.task.card.targets[0]), 24))
+            bar.set_label(canvas.shortened(label(setting.task.info.targets[0]), 24))
     return figure
 
 
 def _plane(axes: Axes, findings: Findings, setting: TunedSetting) -> AxesImage | None:
     """Draw one panel. A regression returns its image, for a colour bar."""
-    run, card = next(iter(setting.chosen.values())), setting.task.card
+    run, info = next(iter(setting.chosen.values())), setting.task.info
     points = findings.study.points(run.id)
     if points is None or not len(points[0]):  # every row has a missing value
         return None
@@ -68,13 +68,13 @@ def _plane(axes: Axes, findings: Findings, setting: TunedSetting) -> AxesImage |
     extent = (across[0], across[-1], up[0], up[-1])
     size = float(np.clip(900 / len(x), 4, 36))
     values = None
-    if card.regression:
+    if info.regression:
         low, high = np.percentile(y[:, 0], PERCENTILES)
         scale: dict[str, Any] = {"cmap": "viridis", "norm": Normalize(low, high)}
         values = axes.imshow(outputs[..., 0], extent=extent, origin="lower", aspect="auto", **scale)
         axes.scatter(x[:, 0], x[:, 1], size, y[:, 0], edgecolors="white", linewidths=0.25, **scale)
     else:
-        palette = to_rgba_array([class_colour(index) for index in range(card.outputs)])
+        palette = to_rgba_array([class_colour(index) for index in range(info.outputs)])
         tints = 0.75 + 0.25 * palette
         axes.imshow(
             tints[outputs.argmax(axis=-1)],
@@ -85,7 +85,7 @@ def _plane(axes: Axes, findings: Findings, setting: TunedSetting) -> AxesImage |
         )
         axes.scatter(x[:, 0], x[:, 1], size, palette[y], edgecolors="white", linewidths=0.25)
     axes.grid(False)
-    for axis, feature in zip((axes.xaxis, axes.yaxis), card.features, strict=True):
+    for axis, feature in zip((axes.xaxis, axes.yaxis), info.features, strict=True):
         axis.set_label_text(canvas.shortened(label(feature), 24))
         axis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
     return values

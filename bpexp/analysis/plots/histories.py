@@ -52,7 +52,7 @@ def _by_arm(findings: Findings, tag: str | None, log: Log) -> Figure:
             _curve(axes, findings, setting, own, scale, arm_look(index) | {"marker": ""}, log)
         if task in raced:
             axes.axhline(scale * task.level, color=FAINT, linewidth=0.8, linestyle="--")
-        if own == task.score.tag and task.card.regression:
+        if own == task.score.tag and task.info.regression:
             scales.draw_baseline(axes, task, "val")
     for (axes,), arms in panels:
         task = next(iter(arms.values())).task

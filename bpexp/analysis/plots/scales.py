@@ -20,7 +20,7 @@ def name_axis(axes: Axes, measure: Measure, task: Task) -> float:
     """Label the y axis, and return the factor that values are drawn at."""
     name = shortened(label(measure.noun), 32)
     if measure.name == "rmse":
-        targets = task.card.targets
+        targets = task.info.targets
         name += f"\nof {shortened(label(targets[0]), 24) if len(targets) == 1 else f'{len(targets)} targets'}"
     axes.set_ylabel(f"{name} (%)" if measure.percent else name)
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
@@ -39,14 +39,14 @@ def bound(axes: Axes, measure: Measure, task: Task) -> None:
 
 
 def draw_baseline(axes: Axes, task: Task, rows: str) -> None:
-    height = task.baseline(rows) * (1 if task.card.regression else 100)
+    height = task.baseline(rows) * (1 if task.info.regression else 100)
     if not math.isnan(height):
         axes.axhline(height, color=FAINT, linewidth=0.8, linestyle=":")
-        name = f"baseline: {'the mean' if task.card.regression else 'largest class'}"
+        name = f"baseline: {'the mean' if task.info.regression else 'largest class'}"
         backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 0.5}
-        side = "top" if task.card.regression else "bottom"  # towards the scores
+        side = "top" if task.info.regression else "bottom"  # towards the scores
         place = axes.get_yaxis_transform()
-        offset = (0, -2 if task.card.regression else 2)
+        offset = (0, -2 if task.info.regression else 2)
         axes.annotate(
             name, (0.02, height), offset, place, "offset points", color=FAINT, va=side, bbox=backing, zorder=1
         )

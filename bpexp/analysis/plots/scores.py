@@ -76,7 +76,7 @@ def draw(findings: Findings) -> Figure:
         titles,
         legend=canvas.arm_keys(grid) if roles.lanes else [],
         heights=[2.1, 1.15] if gaps else [2.3],
-        shared=len({task.card.targets for task in grid.tasks}) == 1,
+        shared=len({task.info.targets for task in grid.tasks}) == 1,
         note=canvas.shown_note(sum(len(groups[title]) for title in titles), len(grid.settings)),
         tick_room=tick_room,
     )
@@ -121,7 +121,7 @@ def _scores(axes: Axes, settings: Sequence[TunedSetting], measure: Measure, role
         look = {"color": FAINT, "linewidth": 1} if index is None else arm_look(index) | {"marker": ""}
         axes.plot(*zip(*points, strict=True), gid="means", **look)
     # Far below every score, the baseline would only squash them, unless uneven classes make it deceptive.
-    telling = task.card.unbalanced or task.card.regression or any(setting.at_chance for setting in settings)
+    telling = task.info.unbalanced or task.info.regression or any(setting.at_chance for setting in settings)
     if telling and measure == task.score:
         scales.draw_baseline(axes, task, "test")
 

@@ -1,4 +1,4 @@
-"""A recipe is everything but the seed that decides a run's result, with nothing left to choose."""
+"""A config is everything but the seed that decides a run's result, with nothing left to choose."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
-from bpexp.keys import KEY_OF_KIND, RunKeys, part_settings, settings_in_force
+from bpexp.config.keys import KEY_OF_KIND, RunKeys, part_settings, settings_in_force
 
 _IN_EVERY_ID = frozenset(
     """hidden activation slope leak output loss class_weight lr lr_scales schedule lr_decay lr_step optimizer
@@ -22,7 +22,7 @@ _NEED_HIDDEN_LAYERS = ("rule", "dropout", "norm", "residual")
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class RunConfig:
     """Each setting is an attribute. One that has no effect on the run is None, so that runs which differ in
     nothing else are one."""
 
@@ -62,7 +62,7 @@ class Recipe:
         return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Recipe) and self.digest == other.digest
+        return isinstance(other, RunConfig) and self.digest == other.digest
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -109,21 +109,21 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Run:
-    recipe: Recipe
+    config: RunConfig
     seed: int
 
     @cached_property
     def id(self) -> str:
         """A letter and 12 hex digits. The letter keeps spreadsheets from reading 12e345... as a number."""
-        return "r" + hashlib.sha256(f"{self.recipe.digest}/{self.seed}".encode()).hexdigest()[:12]
+        return "r" + hashlib.sha256(f"{self.config.digest}/{self.seed}".encode()).hexdigest()[:12]
 
     @property
     def columns(self) -> dict[str, Any]:
-        return self.recipe.columns | {"seed": self.seed}
+        return self.config.columns | {"seed": self.seed}
 
 
 def _unstated(named: Mapping[str, Any]) -> dict[str, Any]:
-    """What each key is in a recipe that doesn't store it. A part's settings follow the key that names it."""
+    """What each key is in a config that doesn't store it. A part's settings follow the key that names it."""
     in_force, kinds = settings_in_force(named), {key: kind for kind, key in KEY_OF_KIND.items()}
     values = {}
     for key, each in RunKeys.settings.items():

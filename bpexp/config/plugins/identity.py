@@ -9,9 +9,9 @@ import torch
 
 from bpexp.backprop.parts import Parameters
 from bpexp.backprop.plugins import KINDS, Plugin
+from bpexp.config.plugins.description import describe_all
+from bpexp.config.run_config import RANDOM, UNTRACEABLE
 from bpexp.engine.tracing import Untraceable, trace
-from bpexp.records.recipe import RANDOM, UNTRACEABLE
-from bpexp.usercode.description import describe_all
 
 _UNITS, _ROWS = 5, 7
 

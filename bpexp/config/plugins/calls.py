@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from bpexp.backprop.plugins import Plugin
+from bpexp.config.plugins.foreign import call_foreign, copied, same
 from bpexp.errors import InputError
-from bpexp.usercode.foreign import call_foreign, copied, same
 
 RELATIVE = 2e-7  # room for float32 constants, and for torch's own shortcuts such as softplus(z) = z above 20
 ABSOLUTE = 1e-14

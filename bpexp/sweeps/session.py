@@ -6,19 +6,19 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from bpexp.checking.vetting import check_plugin
+from bpexp.config.keys import Options
+from bpexp.config.plugins.validation import check_plugin
 from bpexp.config.request import Request, Vet, make_runs
+from bpexp.config.run_config import Run
 from bpexp.config.schema import Job, searched
 from bpexp.data.dataset import Dataset
 from bpexp.data.load import load
 from bpexp.data.options import DataOptions
 from bpexp.data.wording import count
 from bpexp.errors import InputError
-from bpexp.keys import Options
-from bpexp.records.recipe import Run
-from bpexp.records.stacks import Result
 from bpexp.sweeps.display import Display
 from bpexp.sweeps.running import run_sweep
+from bpexp.training.records import Result
 
 
 @contextmanager
@@ -73,7 +73,7 @@ class Session:
     def _request(self, jobs: Sequence[Job]) -> Request:
         request = make_runs(jobs, self._vet, self._load)
         for data in request.datasets.values():
-            self._display.note("\n".join(data.card.notes))
+            self._display.note("\n".join(data.info.notes))
         for note in request.notes:
             self._display.note(note)
         if self._client is not None and request.options.cluster:
@@ -87,7 +87,7 @@ class Session:
         return results
 
     def _search(self) -> list[Result]:
-        from bpexp.tuning.search import Search, described  # imports the analysis
+        from bpexp.sweeps.search.rounds import Search, described  # imports the analysis
 
         search = Search(self._jobs, self._request)
         self._vet = None  # the rounds use no other plug-ins

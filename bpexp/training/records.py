@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from bpexp.records.monitor import Monitor
-from bpexp.records.recipe import Recipe, Run
+from bpexp.config.run_config import Run, RunConfig
+from bpexp.training.log_config import LogConfig
 
 Status = Literal["done", "diverged", "failed"]
 
@@ -40,39 +40,39 @@ class Plan:
 
     number: int
     runs: tuple[Run, ...]
-    monitor: Monitor
+    log_config: LogConfig
 
     @property
     def seeds(self) -> list[int]:
         return list(dict.fromkeys(run.seed for run in self.runs))
 
     @property
-    def recipe(self) -> Recipe:
+    def config(self) -> RunConfig:
         """For what all of its runs have in common."""
-        return self.runs[0].recipe
+        return self.runs[0].config
 
     def to_json(self) -> dict[str, Any]:
-        recipes = {recipe: i for i, recipe in enumerate(dict.fromkeys(run.recipe for run in self.runs))}
+        configs = {config: i for i, config in enumerate(dict.fromkeys(run.config for run in self.runs))}
         return {
-            "recipes": [recipe.to_json() for recipe in recipes],
-            "runs": [{"id": run.id, "recipe": recipes[run.recipe], "seed": run.seed} for run in self.runs],
-            "monitor": vars(self.monitor),
+            "recipes": [config.to_json() for config in configs],
+            "runs": [{"id": run.id, "recipe": configs[run.config], "seed": run.seed} for run in self.runs],
+            "monitor": vars(self.log_config),
         }
 
     @classmethod
     def from_json(cls, number: int, stored: dict[str, Any]) -> Self:
-        recipes = [Recipe.from_json(recipe) for recipe in stored["recipes"]]
-        runs = tuple(Run(recipes[run["recipe"]], run["seed"]) for run in stored["runs"])
+        configs = [RunConfig.from_json(config) for config in stored["recipes"]]
+        runs = tuple(Run(configs[run["recipe"]], run["seed"]) for run in stored["runs"])
         if [run.id for run in runs] != [run["id"] for run in stored["runs"]]:
             raise ValueError("the runs' settings don't match their ids")
-        return cls(number, runs, Monitor.from_json(stored["monitor"]))
+        return cls(number, runs, LogConfig.from_json(stored["monitor"]))
 
 
 @dataclass(frozen=True)
 class Result:
     status: Status
     metrics: dict[str, float] = field(default_factory=dict)
-    """Those of `COLUMNS` that the run has, and those that its monitor names."""
+    """Those of `COLUMNS` that the run has, and those that its log_config names."""
     error: str = ""
 
     @property
@@ -120,9 +120,9 @@ def joined(earlier: History, later: History) -> History:
 
 
 def thinned(history: History, plan: Plan) -> History:
-    """With only the points that the plan's monitor asks for."""
+    """With only the points that the plan's log_config asks for."""
     masks = {
-        tag: np.isin(series.epochs, plan.monitor.due(tag, plan.recipe.epochs))
+        tag: np.isin(series.epochs, plan.log_config.due(tag, plan.config.epochs))
         for tag, series in history.items()
     }
     return {

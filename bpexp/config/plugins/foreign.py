@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from bpexp.config.plugins.loading import describe
 from bpexp.errors import InputError
-from bpexp.usercode.loading import describe
 
 
 def call_foreign(name: str, function: Callable[..., Any], *arguments: Any) -> Any:

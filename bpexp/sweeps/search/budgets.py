@@ -37,6 +37,6 @@ def unfinished(setting: TunedSetting, pace: Pace, halfway: TunedSetting | None) 
     if setting.perfect or not halfway.chosen:
         return False
     before, after = (statistics.fmean(run.val for run in each.chosen.values()) for each in (halfway, setting))
-    if setting.task.card.regression:
+    if setting.task.info.regression:
         return after < (1 - DOUBLING_RMSE_GAIN) * before
     return after > before + DOUBLING_GAIN

@@ -18,7 +18,7 @@ _NEVER = np.zeros(0, int)
 
 
 @dataclass(frozen=True)
-class Monitor:
+class LogConfig:
     check: bool
     check_every: int
     diagnostics_every: int | None

@@ -1,17 +1,17 @@
-"""From chosen settings to a recipe: spell out what follows from them, and refuse what can't go together."""
+"""From chosen settings to a config: spell out what follows from them, and refuse what can't go together."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from bpexp.backprop.layers import NORMS, BatchNorm
 from bpexp.backprop.losses import LOSSES
+from bpexp.config.keys import RunKeys, settings_in_force
+from bpexp.config.run_config import RunConfig
 from bpexp.errors import InputError
-from bpexp.keys import RunKeys, settings_in_force
-from bpexp.records.recipe import Recipe
 
 
-def complete(values: Mapping[str, Any], rows: int, data_id: str = "") -> Recipe:
-    """The recipe for settings whose shape, output, loss, rate and length are chosen already."""
+def complete(values: Mapping[str, Any], rows: int, data_id: str = "") -> RunConfig:
+    """The config for settings whose shape, output, loss, rate and length are chosen already."""
     depth = len(values["hidden"])
     settled = {key: values.get(key, each.default) for key, each in RunKeys.settings.items()}
     settled["activation"] = per_layer("activation", settled["activation"], depth)
@@ -21,7 +21,7 @@ def complete(values: Mapping[str, Any], rows: int, data_id: str = "") -> Recipe:
     for key, each in settings_in_force(settled).items():
         settled[key] = each.default if values.get(key) is None else each.checked(key, values[key])
     LOSSES[settled["loss"]](settled)  # refuses an output that makes no sense with it
-    return Recipe.of(settled | _batches(settled, rows), data_id)
+    return RunConfig.of(settled | _batches(settled, rows), data_id)
 
 
 def _batches(values: Mapping[str, Any], rows: int) -> dict[str, Any]:

@@ -12,12 +12,11 @@ from torch import Tensor
 from bpexp.backprop.model import learned
 from bpexp.backprop.parts import ROWS, UNITS, Parameters
 from bpexp.backprop.plugins import OnOutputs, Plugin, takes_activations
-from bpexp.checking.elementwise import vet_activation, vet_loss_on_outputs
-from bpexp.checking.plugin_calls import DIFFERENTIABLE, STEP, Method, WrongDerivative, agree
-from bpexp.checking.reference import autograd
+from bpexp.config.plugins.calls import DIFFERENTIABLE, STEP, Method, WrongDerivative, agree
+from bpexp.config.plugins.elementwise import vet_activation, vet_loss_on_outputs
+from bpexp.config.plugins.foreign import mapped
+from bpexp.config.plugins.loading import describe
 from bpexp.errors import InputError
-from bpexp.usercode.foreign import mapped
-from bpexp.usercode.loading import describe
 
 Results = dict[str, Tensor]
 
@@ -35,7 +34,7 @@ def check_plugin(plugin: Plugin, linear_output: bool = False, values: Mapping[st
         part = plugin.instance(values)
     except Exception as error:
         raise InputError(f"the {plugin.kind} {plugin.name!r} raised {describe(error)}") from error
-    with autograd(), torch.random.fork_rng(devices=[]):
+    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
         if plugin.kind == "activation":
             vet_activation(plugin, part)
         elif plugin.contract.base is OnOutputs:

@@ -14,11 +14,11 @@ from torch import Tensor
 from bpexp.backprop.model import Model, learned
 from bpexp.backprop.outputs import OUTPUTS
 from bpexp.backprop.parts import Parameters
+from bpexp.config.keys import checked_keywords, part_settings
 from bpexp.errors import InputError
-from bpexp.keys import checked_keywords, part_settings
-from bpexp.networks.arguments import as_inputs, as_targets, as_tensor
-from bpexp.networks.evaluation import both_passes, evaluate, outputs
-from bpexp.networks.first_weights import besides_weights, first_weights
+from bpexp.training.arguments import as_inputs, as_targets, as_tensor
+from bpexp.training.evaluation import both_passes, evaluate, outputs
+from bpexp.training.first_weights import besides_weights, first_weights
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Network:
 
     def to_torch(self) -> "torch.nn.Sequential":
         """An `nn.Sequential` with a copy of the weights, which gives the same outputs."""
-        from bpexp.networks.modules import sequential
+        from bpexp.training.torch_reference import sequential
 
         return sequential(self.model(), self.parameters())
 

@@ -9,16 +9,16 @@ from bpexp.analysis.ranking import best_run
 from bpexp.analysis.selected import read_rows, read_tasks
 from bpexp.analysis.setting import TunedSetting
 from bpexp.config.request import Request
+from bpexp.config.run_config import Run
 from bpexp.config.schema import Job, searched
+from bpexp.config.sweep_record import BudgetRecord, SearchRecord
 from bpexp.data.wording import count
 from bpexp.errors import InputError
 from bpexp.limits import MAX_RUNS
-from bpexp.records.recipe import Run
-from bpexp.records.sweeps import BudgetRecord, SearchRecord
 from bpexp.settings import AUTO
 from bpexp.study.reader import StoredStudy
-from bpexp.tuning.budgets import Budget, unfinished
-from bpexp.tuning.rates import FIRST, Rungs
+from bpexp.sweeps.search.budgets import Budget, unfinished
+from bpexp.sweeps.search.rates import FIRST, Rungs
 
 
 @dataclass(eq=False)
@@ -49,10 +49,10 @@ class Search:
         """By data set, as any two settings on it may come to be compared."""
         for place, (job, run) in enumerate(zip(jobs, at_defaults.runs, strict=True)):
             label = _label(job, "seed") if compares_rates else _label(job, "seed", "lr")
-            rungs = Rungs.around(run.recipe.lr) if job["lr"] == AUTO else None
-            settings.setdefault(label, Searched({}, run.recipe.data_id, rungs)).jobs[place] = job
+            rungs = Rungs.around(run.config.lr) if job["lr"] == AUTO else None
+            settings.setdefault(label, Searched({}, run.config.data_id, rungs)).jobs[place] = job
             if job["epochs"] == AUTO:
-                self._budgets[run.recipe.data_id] = Budget.below(run.recipe.epochs)
+                self._budgets[run.config.data_id] = Budget.below(run.config.epochs)
         self._settings = list(settings.values())
         self._tried: set[tuple[str, float]] = set()
         self._rounds, self._rate_capped, self._unfinished = 0, False, set[str]()
@@ -64,7 +64,7 @@ class Search:
             self._request = self._make_runs([job for own in jobs.values() for job in own])
             runs = iter(self._request.runs)
             self._runs = {setting: [next(runs) for _ in own] for setting, own in jobs.items()}
-            self._tried |= {(run.id, run.recipe.lr) for run in self._request.runs}
+            self._tried |= {(run.id, run.config.lr) for run in self._request.runs}
             self._rounds += 1
             yield self._named(finished=False)
             self._found = _read(self._request, self._runs)
@@ -120,7 +120,7 @@ class Search:
             rate_capped=self._rate_capped,
             budgets=[
                 BudgetRecord(
-                    data=self._request.datasets[key].card.name,
+                    data=self._request.datasets[key].info.name,
                     first=each.first,
                     epochs=each.epochs,
                     cap=each.cap,
@@ -135,8 +135,8 @@ class Search:
 
 def described(request: Request) -> str:
     """A round, in a few words."""
-    epochs = sorted({run.recipe.epochs for run in request.runs})
-    low, high = (pick(run.recipe.lr for run in request.runs) for pick in (min, max))
+    epochs = sorted({run.config.epochs for run in request.runs})
+    low, high = (pick(run.config.lr for run in request.runs) for pick in (min, max))
     rates = f"lr={low:g}" if low == high else f"rates from {low:g} to {high:g}"
     lengths = "".join(f"{each:,} or " for each in epochs[:-1]) + count(epochs[-1], "epoch")
     return f"{count(len(set(request.runs)), 'run')} of {lengths}, {rates}"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bpexp.backprop.plugins import Plugin
-from bpexp.checking.plugin_calls import DIFFERENTIABLE, STEP, Method, WrongDerivative, close
+from bpexp.config.plugins.calls import DIFFERENTIABLE, STEP, Method, WrongDerivative, close
 from bpexp.errors import InputError
 
 

@@ -44,7 +44,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Card:
+class DatasetInfo:
     name: str
     fingerprint: str  # of the content, not of the path
     features: tuple[str, ...]  # one name per network input
@@ -86,7 +86,7 @@ class Card:
     def val_baseline(self) -> float:
         """The validation accuracy of always answering with training's largest class; NaN for regression.
 
-        Where it varies with the seed, this is its mean. A card of version 1 can only give `majority`.
+        Where it varies with the seed, this is its mean. A info of version 1 can only give `majority`.
         """
         return self.baselines[0] if self.baselines else self.majority
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from bpexp.backprop.plugins import Plugin
-from bpexp.usercode.loading import is_users
+from bpexp.config.plugins.loading import is_users
 
 Opens = Callable[[Any], bool]
 """Whether a function or an object is looked into, or just named."""

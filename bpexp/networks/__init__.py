@@ -1,1 +1,0 @@
-"""One network as an object, for use from Python."""

@@ -1,1 +1,0 @@
-"""The plain data that passes between packages: runs, plans, states and histories."""
