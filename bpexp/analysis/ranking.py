@@ -1,8 +1,36 @@
 """The one rule by which a run, a rate or a setting is called best. It sees validation rows alone."""
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from typing import TypeVar
+
+import numpy as np
 
 from bpexp.analysis.runs import ScoredRun
+
+Setting = TypeVar("Setting", bound=Hashable)
+
+
+def rank_settings(results: Iterable[tuple[Setting, float, float, float]]) -> dict[Setting, float]:
+    """Return each setting's best rate, with the best setting first.
+
+    A result is a run that finished well: its setting, its rate, its validation score (negated if lower is
+    better) and its validation loss. The rate with results on the most seeds wins, then the one with the
+    highest mean score, then the one with the lowest mean loss, and then the lowest. Settings rank likewise.
+    """
+    seeds = defaultdict(list)
+    for setting, rate, score, loss in results:
+        seeds[setting, rate].append((score, loss))
+
+    def standing(candidate: tuple[Setting, float]) -> tuple[float, ...]:
+        # TensorBoard's files hold float32, and equal counts of right rows must tie however they were summed.
+        score, loss = np.array(seeds[candidate], np.float32).mean(axis=0, dtype=float)
+        return -len(seeds[candidate]), -float(f"{score:.5g}"), loss, candidate[1]
+
+    best_rates: dict[Setting, float] = {}
+    for setting, rate in sorted(seeds, key=standing):
+        best_rates.setdefault(setting, rate)
+    return best_rates
 
 
 def rank(runs: Collection[ScoredRun]) -> tuple[float, ...]:

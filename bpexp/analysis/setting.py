@@ -8,7 +8,7 @@ from functools import cached_property
 
 from bpexp.analysis.combinations import Value
 from bpexp.analysis.measures import Measure
-from bpexp.analysis.ranking import best_by_seed, by_seed
+from bpexp.analysis.ranking import best_by_seed, by_seed, rank_settings
 from bpexp.analysis.runs import ScoredRun
 from bpexp.analysis.task import Task
 
@@ -77,9 +77,17 @@ class TunedSetting:
         return sorted({run.lr for run in self.runs})
 
     @property
+    def results(self) -> list[tuple["TunedSetting", float, float, float]]:
+        """The usable runs, as `rank_settings` takes them."""
+        usable = [run for run in self.runs if run.usable]
+        return [(self, run.lr, run.score.sign * run.val, run.row["val_loss"]) for run in usable]
+
+    @cached_property
     def rate(self) -> float:
-        """NaN where several were tried and none learned: the best is then a matter of luck."""
-        return typical_rate(self.chosen.values()) if self.learned or len(self.rates) == 1 else math.nan
+        """The best rate over all seeds. It is NaN if several were tried and none learned."""
+        if not self.learned and len(self.rates) > 1:
+            return math.nan
+        return rank_settings(self.results).get(self, math.nan)
 
     @cached_property
     def open_end(self) -> str | None:
