@@ -30,6 +30,7 @@ def assemble(
     groups: np.ndarray | None = None,
     misscaled: np.ndarray | None = None,
     notes: tuple[str, ...] = (),
+    shape: tuple[int, ...] = (),
 ) -> Dataset:
     """The last `test_rows` rows are a given test set, and `groups` numbers the others.
 
@@ -63,6 +64,7 @@ def assemble(
     info = _card(
         options.name, _fingerprint(x, target, layout, sampling, white), target, layout, sampling, notes
     )
+    info = replace(info, shape=shape)
     if sampling.noisy:
         x, y = np.concatenate([x, x[:rest]]), np.concatenate([y, sampling.wrong_labels()])
     return Dataset(info, x, y, x.dtype.kind == "f" and bool(np.isnan(x.min())), sampling, white, flawed)

@@ -22,7 +22,7 @@ def iris(options: DataOptions) -> Dataset:
 def digits(options: DataOptions) -> Dataset:
     x, y = _embedded("digits")
     target = Target(("label",), y, tuple(range(10)))
-    return assemble(options, x, target, numbered("pixel", 64, "label"), white=16)
+    return assemble(options, x, target, numbered("pixel", 64, "label"), white=16, shape=(1, 8, 8))
 
 
 def parity(options: DataOptions, bits: int) -> Dataset:

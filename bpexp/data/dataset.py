@@ -1,5 +1,6 @@
 """A data set: one unscaled copy of the rows, which every seed splits and scales in its own way."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,16 +61,27 @@ class Dataset:
         """How many the data has, without twins."""
         return len(self.sampling.classes)
 
-    def split(self, seed: int) -> Split:
+    def split(self, seed: int, by_channel: bool = False) -> Split:
+        """Draw a seed's rows, and fit its scaling. `by_channel` scales a channel's positions alike."""
         train, val, test = self.sampling.rows(seed)
         if self.sampling.noisy:
             train[self.sampling.mislabelled(train, seed)] += self.rows
-        return Split(train, val, test, *self._input_scaling(train), *self._target_scaling(train))
+        return Split(train, val, test, *self._input_scaling(train, by_channel), *self._target_scaling(train))
 
-    def _input_scaling(self, train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def sizes(self, seed: int) -> tuple[int, ...]:
+        """Count a seed's training, validation and test rows. Only seeds that agree can share a stack."""
+        return self.info.sizes
+
+    def baseline_rmse(self, split: Split, part: str) -> float:
+        """Return the RMSE on a part's rows of always answering with the mean of the training rows."""
+        mean, _ = moments(self.y, split.train)
+        return float(np.sqrt(np.square(self.y[getattr(split, part)] - mean).mean()))
+
+    def _input_scaling(self, train: np.ndarray, by_channel: bool) -> tuple[np.ndarray, np.ndarray]:
         if self.white:
             return np.zeros(self.x.shape[1]), np.full(self.x.shape[1], 1 / self.white)
-        mean, std = moments(self.x, train)
+        positions = math.prod(self.info.shape[1:]) if by_channel else 1
+        mean, std = moments(self.x, train, positions)
         # One-hot inputs are only centred: dividing by its deviation would blow a rare category up.
         unit = np.where(self.info.layout.one_hot, 1.0, std)
         return mean, np.divide(1, unit, out=np.zeros_like(unit), where=std > 0)

@@ -73,7 +73,10 @@ def load_images(options: DataOptions) -> Dataset:
     target = Target(("label",), y, tuple(classes.tolist()))
     # No label column: some CSV copies put it first and some last, and without a header they look alike.
     layout = numbered("pixel", x.shape[1])
-    return assemble(options, x, target, layout, splitting="official", test_rows=test_images, white=255)
+    shape = (1, *_shape(paths[0], axes=3)[1:])
+    return assemble(
+        options, x, target, layout, splitting="official", test_rows=test_images, white=255, shape=shape
+    )
 
 
 def _find(folder: Path, file: str) -> Path:

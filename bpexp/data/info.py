@@ -3,8 +3,19 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
+from bpexp.errors import InputError
+
 Label = str | int | float | bool
-Splitting = Literal["random", "official", "fixed_test", "all_rows"]
+Splitting = Literal[
+    "random",  # each seed draws all three parts
+    "fixed_test",  # each seed draws the training and validation rows, and the test rows are given
+    "official",  # MNIST's own parts
+    "given",  # the user's own parts
+    "by_time",  # the earliest rows train, and the latest are tested
+    "all_rows",  # every row trains and is scored, as in a truth table
+]
+
+PARTS = ("train", "val", "test")
 
 UNBALANCED_RATIO = 1.5  # of the largest class to the smallest
 
@@ -48,10 +59,10 @@ class DatasetInfo:
     name: str
     fingerprint: str  # of the content, not of the path
     features: tuple[str, ...]  # one name per network input
-    classes: tuple[Label, ...]  # the original labels; () for regression
+    classes: tuple[Label, ...]  # the original labels; () unless each row has one class
     targets: tuple[str, ...]
     splitting: Splitting
-    sizes: tuple[int, int, int]  # training, validation and test rows
+    sizes: tuple[int, int, int]  # training, validation and test rows; typical ones if groups are uneven
     class_counts: tuple[int, ...]
     notes: tuple[str, ...]  # the lines shown before training
     layout: Layout = field(default_factory=Layout, hash=False)
@@ -59,10 +70,62 @@ class DatasetInfo:
     folds: int | None = None  # seed s tests on fold s % folds of shuffle s // folds
     trainable_counts: tuple[int, ...] = ()  # `class_counts` without a given test set
     version: int = 2  # of the rules that the data was read by; 1 is bpexp 0.1's
+    multilabel: bool = False  # whether y is a matrix from 0 to 1, which is never scaled
+    soft_labels: bool = False  # whether that matrix holds more than 0 and 1
+    scaled: bool = True  # False under data.scale=none
+    shape: tuple[int, ...] = ()  # of a row: (channels, length), (channels, height, width) or (features,)
+    array_shape: tuple[int, ...] = ()  # of a row in the user's array, before it was flattened
+    empty_parts: tuple[str, ...] = ()  # "val" and "test" if they have no rows of their own; see `rows_of`
+    order: str | None = None  # the column that orders the rows, if they are split by time
+    period: tuple[str, ...] = ()  # that column's first and last value among the rows that are scored last
+
+    def __post_init__(self) -> None:
+        if not self.shape:
+            object.__setattr__(self, "shape", (len(self.features),))
 
     @property
     def regression(self) -> bool:
-        return not self.classes
+        return not self.classes and not self.multilabel
+
+    @property
+    def score(self) -> Literal["accuracy", "rmse"]:
+        """What runs are judged by. With several labels to a row, accuracy counts each label."""
+        return "rmse" if self.regression or self.soft_labels else "accuracy"
+
+    def rows_of(self, part: str) -> str:
+        """Name the rows that a part's scores come from. For an empty part, the one before it stands in."""
+        if self.splitting == "all_rows":
+            return "train"
+        while part in self.empty_parts:
+            part = PARTS[PARTS.index(part) - 1]
+        return part
+
+    def is_drawn(self, part: str) -> bool:
+        """Tell whether each seed draws the rows anew that a part's scores come from."""
+        if self.splitting == "fixed_test":
+            return self.rows_of(part) != "test" and "val" not in self.empty_parts
+        return self.splitting == "random"
+
+    def require_channels_first(self) -> None:
+        """Raise an error that names the remedy, unless a convolution can take rows of `shape`."""
+        axes = self.array_shape
+        if len(self.shape) > 1:
+            channels_last = axes != self.shape and axes == (*self.shape[1:], self.shape[0]) and axes[-1] > 1
+        else:
+            channels_last = len(axes) in (2, 3) and axes[-1] in (1, 3)
+        if channels_last:
+            order = "0, 2, 1" if len(axes) == 2 else "0, 3, 1, 2"
+            raise InputError(
+                f"the rows have the shape {list(axes)}, with their channels last. A convolution takes them "
+                f"first.\nTranspose the array: x.transpose({order}), or x.permute({order}) for a tensor."
+            )
+        if len(self.shape) == 1:
+            example = axes if len(axes) == 3 else (1, *(axes if len(axes) == 2 else self.shape))
+            raise InputError(
+                f"a convolution needs the shape of a row, and this data has {self.shape[0]:,} features.\n"
+                "Give [channels,length] or [channels,height,width], "
+                f"as in 'data.shape=[{','.join(map(str, example))}]'."
+            )
 
     @property
     def outputs(self) -> int:
@@ -79,14 +142,15 @@ class DatasetInfo:
 
     @property
     def majority(self) -> float:
-        """The largest class's share of all rows; NaN for regression."""
-        return float("nan") if self.regression else max(self.class_counts) / sum(self.class_counts)
+        """The largest class's share of all rows; NaN without classes."""
+        return max(self.class_counts) / sum(self.class_counts) if self.classes else float("nan")
 
     @property
     def val_baseline(self) -> float:
         """The validation accuracy of always answering with training's largest class; NaN for regression.
 
-        Where it varies with the seed, this is its mean. A info of version 1 can only give `majority`.
+        With several labels to a row, the answer is each label's commoner value.
+        Where it varies with the seed, this is its mean. An info of version 1 can only give `majority`.
         """
         return self.baselines[0] if self.baselines else self.majority
 

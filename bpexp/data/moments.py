@@ -7,19 +7,27 @@ import numpy as np
 _CHUNK_CELLS = 1 << 16  # fits the cache
 
 
-def moments(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and deviation over `rows`, NaN aside. A constant's deviation is exactly 0."""
+def moments(values: np.ndarray, rows: np.ndarray, positions: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's mean and deviation over `rows`, NaN aside. A constant's deviation is exactly 0.
+
+    Each `positions` columns in a row are one channel, and share their statistics.
+    """
+
+    def pooled(by_column: np.ndarray, reduce: np.ufunc = np.add) -> np.ndarray:
+        return reduce.reduce(by_column.reshape(-1, positions), axis=1).repeat(positions)
+
     count, total, squares = np.zeros((3, values.shape[1]))
     low, high = np.full((2, values.shape[1]), np.nan)
     for chunk in _chunks(values, rows):
         low, high = np.fmin(low, np.fmin.reduce(chunk)), np.fmax(high, np.fmax.reduce(chunk))
         count += (~np.isnan(chunk)).sum(axis=0)
         total += np.nansum(chunk, axis=0)
-    count = np.maximum(count, 1)
-    mean = total / count
+    count = np.maximum(pooled(count), 1)
+    mean = pooled(total) / count
     for chunk in _chunks(values, rows):
         squares += np.nansum((chunk - mean) ** 2, axis=0)
-    return mean, np.where(high > low, np.sqrt(squares / count), 0.0)
+    varies = pooled(high, np.fmax) > pooled(low, np.fmin)
+    return mean, np.where(varies, np.sqrt(pooled(squares) / count), 0.0)
 
 
 def _chunks(values: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
