@@ -1,11 +1,11 @@
 """Somebody else's backward pass, called with the arrays that it was written for."""
 
 import inspect
-import traceback
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,10 @@ class ArrayStyle:
     rows_last: bool
     vector: tuple[int, ...]
 
+    @property
+    def has_manuals_layout(self) -> bool:
+        return not self.in_first and not self.rows_last and self.vector == (-1,)
+
     def __str__(self) -> str:
         parts = (
             "NumPy arrays" * self.numpy,
@@ -75,20 +79,30 @@ def takes_norms(backward: Backward) -> bool:
 
 
 def run_backward(backward: Backward, problem: Problem, right: Tensors) -> tuple[Tensors, ArrayStyle]:
-    """Its gradients for the one network, under the style in which most have the right direction."""
+    """Return its gradients for the one network, and the style of arrays that it is judged on.
+
+    A function that runs on the manual's layout and returns the same shapes is judged on that. Any other is
+    judged on the style under which most of its gradients have the right direction.
+    """
     if not callable(backward):
         raise InputError(f"backward must be a function, {_NAME}; got {type(backward).__name__}")
     results, errors = [], []
+    settled = set()  # the orientations of W and x under which it has returned the shapes that it was given
     for style in _styles(backward):
+        orientation = style.in_first, style.rows_last
+        if orientation in settled:
+            continue
         try:
-            found = _call(backward, problem, style)
+            found, same_shapes = _call(backward, problem, style)
         except InputError as fault:
             errors.append(fault)
             continue
         misses = sum(not _is_multiple(right[place], g) for place, g in found.items())
+        if not misses or (same_shapes and style.has_manuals_layout):
+            return found, style
         results.append((misses, found, style))
-        if not misses:
-            break
+        if same_shapes:
+            settled.add(orientation)
     if not results:
         error = max(errors, key=_progress)
         hint = "\nIt runs if the network has a single output unit, as with --one-output."
@@ -97,11 +111,12 @@ def run_backward(backward: Backward, problem: Problem, right: Tensors) -> tuple[
 
 
 def _styles(backward: Backward) -> Iterator[ArrayStyle]:
-    """The likeliest first."""
+    """Yield every style, the manual's layout first."""
     imported = {id(value) for value in getattr(backward, "__globals__", {}).values()}
-    numpy = id(np) in imported and id(torch) not in imported
-    for choices in product((numpy, not numpy), (False, True), (False, True), _VECTORS):
-        yield ArrayStyle(*choices)
+    prefers_numpy = id(np) in imported and id(torch) not in imported
+    libraries = prefers_numpy, not prefers_numpy
+    for in_first, rows_last, vector, numpy in product((False, True), (False, True), _VECTORS, libraries):
+        yield ArrayStyle(numpy, in_first, rows_last, vector)
 
 
 def _runs_with_one_output(backward: Backward, problem: Problem) -> bool:
@@ -113,20 +128,29 @@ def _runs_with_one_output(backward: Backward, problem: Problem) -> bool:
     return False
 
 
-def _progress(error: InputError) -> float:
-    """How far the function got: its line when it raised, or infinity if it returned."""
+def _progress(error: InputError) -> list[float]:
+    """Tell how far the function got: its place in each of the user's frames when it raised, if it did."""
     if error.__cause__ is None:
-        return float("inf")
-    frames = traceback.extract_tb(error.__cause__.__traceback__)[1:]
-    return frames[0].lineno or 0 if frames else 0
+        return [math.inf]
+    places: list[float] = []
+    entry = error.__cause__.__traceback__
+    while entry:
+        package = entry.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("bpexp", "numpy", "torch"):
+            places.append(entry.tb_lasti)
+        entry = entry.tb_next
+    return places
 
 
 def _is_multiple(right: Tensor, found: Tensor) -> bool:
     return bool((found - multiple(right, found) * right).abs().max() < 1e-6 * found.abs().max())
 
 
-def _call(backward: Backward, problem: Problem, style: ArrayStyle) -> Tensors:
-    """It gets float64 copies. Where the network has no biases they are 0, and their gradients are ignored."""
+def _call(backward: Backward, problem: Problem, style: ArrayStyle) -> tuple[Tensors, bool]:
+    """Return its gradients, and whether they had exactly the shapes of its arguments.
+
+    It gets float64 copies. Where the network has no biases they are 0, and their gradients are ignored.
+    """
 
     def turned(matrix: Tensor, turn: bool) -> Tensor:
         return matrix.mT if turn else matrix
@@ -161,7 +185,10 @@ def _call(backward: Backward, problem: Problem, style: ArrayStyle) -> Tensors:
             grads, _shaped(f"{key} in {names[2]}", given, [n[key] for n in norms]), strict=False
         ):
             layer[key] = g
-    return by_place(mapped(lambda tensor: tensor[None], grads))
+    compared = 2 if problem.model.bias else 1
+    pairs = zip(chain(*result[:compared]), chain(*arguments[:compared]), strict=True)
+    same_shapes = all(np.shape(gradient) == argument.shape for gradient, argument in pairs)
+    return by_place(mapped(lambda tensor: tensor[None], grads)), same_shapes
 
 
 def _listed(name: str, values: Any, like: list[Any]) -> Sequence[Any]:

@@ -1,6 +1,7 @@
 """`bpexp check`: the hand-written gradients against autograd. Exit status 0 is a pass, and 1 a failure."""
 
 import argparse
+import glob
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -70,7 +71,7 @@ def _write(path: Path | None, text: str, encoding: str) -> None:
 
 def _arguments(argv: list[str]) -> argparse.Namespace:
     arguments = _parser().parse_intermixed_args(argv)
-    given = arguments.backward  # argparse hands it the overrides that follow the files, too
+    given = _expanded(arguments.backward)  # argparse hands it the overrides that follow the files, too
     arguments.backward = [text for text in given if "=" not in text or Path(text).is_file()]
     arguments.overrides += [text for text in given if text not in arguments.backward]
     for flag in ("accept", "one_output", "csv", "timeout"):
@@ -88,6 +89,18 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
         if path and path.suffix == ".py":  # as after `--csv *.py`
             raise InputError(f"--{flag} would write over {path}. Name a .{flag} file.")
     return arguments
+
+
+def _expanded(sources: list[str]) -> list[str]:
+    """Replace each pattern, such as `subs/*.py` or `subs/*.py:NAME`, by its files. Windows' shells don't."""
+    expanded = []
+    for source in sources:
+        pattern, colon, name = source.rpartition(":")
+        if not (colon and name.isidentifier()):
+            pattern, colon, name = source, "", ""
+        files = [] if Path(pattern).is_file() else sorted(glob.glob(pattern))  # noqa: PTH207
+        expanded += [file + colon + name for file in files] or [source]
+    return expanded
 
 
 def _parser() -> argparse.ArgumentParser:

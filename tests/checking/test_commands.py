@@ -142,6 +142,17 @@ def test_a_class_is_graded_and_each_mishap_costs_one_row(run, tmp_path):
     assert all(words in row["diagnosis"] for words, row in zip(expected, rows, strict=True))
 
 
+def test_patterns_are_expanded_where_no_shell_did(run, tmp_path):
+    (tmp_path / "subs").mkdir()
+    for name in ("ann", "bo[1]", "bo1"):
+        (tmp_path / "subs" / f"{name}.py").write_text(BACKWARD if name != "bo1" else "")
+    status, text = run("check", "--backward", "subs/*.py", "hidden=[3]")
+    assert (status, text.splitlines()[-1]) == (1, "2 of 3 passed")
+    assert "16.000 times too large" in run("check", "--backward", "subs/a*.py:summed")[1]
+    assert run("check", "--backward", "subs/bo[1].py")[0] == 0
+    assert run("check", "--backward", "subs/z*.py")[0] == 2
+
+
 @pytest.mark.parametrize(
     ("argv", "message"),
     [

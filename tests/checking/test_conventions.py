@@ -63,6 +63,35 @@ def test_other_layouts_pass_and_hide_no_mistake(net, in_first, row_biases):
     assert checked(layout(slope=lambda a: 1), net).diagnosis.mistakes == ("derivative_left_out",)
 
 
+@pytest.mark.parametrize("in_first", [False, True])
+def test_a_pass_that_is_wrong_on_flat_biases_gets_no_second_try_on_which_its_mistake_vanishes(in_first):
+    def backward(weights, biases, x, y):
+        columns = [b.reshape(-1, 1) for b in biases]
+        dWs, dbs = in_numpy([W.T if in_first else W for W in weights], columns, x.T, y.T)
+        backwards = [g.reshape(b.shape)[::-1] for g, b in zip(dbs, biases, strict=True)]
+        return [g.T if in_first else g for g in dWs], backwards
+
+    assert checked(backward).diagnosis.equation == "BP3"
+
+
+def test_a_missing_transpose_in_a_square_network_is_no_other_layout():
+    def backward(weights, biases, x, y):
+        dWs, dbs = in_numpy([W.T for W in weights], [b[:, None] for b in biases], x.T, y.T)
+        return [g.T for g in dWs], [g[:, 0] for g in dbs]
+
+    assert checked(backward, Network([4, 4, 4], init="normal")).failed
+
+
+def test_the_error_shown_is_from_the_farthest_try_inside_a_helper_too():
+    def helper(W, x):
+        z = W.dot(x)
+        assert len(z) == 99, "not my network"
+
+    adapter = eval("lambda weights, biases, x, y: helper(weights[0], x)", {"helper": helper})
+    with pytest.raises(InputError, match="AssertionError: not my network"):
+        checked(adapter)
+
+
 def test_the_error_shown_is_from_the_arrangement_that_got_farthest():
     def backward(weights, biases, x, y):
         hidden = np.tanh(x.astype(float) @ weights[0] + biases[0])
