@@ -8,9 +8,14 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Self
 
+import joblib
 import torch
 
 POLL = 0.2  # seconds: on Windows a wait without a limit is deaf to Ctrl-C
+
+if sys.platform != "win32":
+    # A forked child has none of the threads of torch's pool, and would wait for them for ever.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class Stopped(BaseException):
@@ -18,13 +23,13 @@ class Stopped(BaseException):
 
 
 def cores() -> int:
-    """Those that this process may use, which under Slurm or taskset aren't all."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Count the cores that this process may use, under its affinity and its container's quota."""
+    return joblib.cpu_count()
 
 
 @contextmanager
 def denormals_flushed() -> Iterator[None]:
-    """For this thread alone. Vanishing gradients make denormal numbers, which are a hundred times slower."""
+    """Round denormals to 0 in this thread. Vanishing gradients make them, and they are very slow."""
     before = sys.float_info.min / 2 == 0
     torch.set_flush_denormal(True)
     try:
@@ -34,7 +39,7 @@ def denormals_flushed() -> Iterator[None]:
 
 
 class Threads:
-    """Several engines may share these, and then keep no more than `count` cores busy between them."""
+    """A thread pool. Several engines may share it, and then keep at most `count` cores busy between them."""
 
     def __init__(self, count: int | None = None) -> None:
         self.count = count or cores()
