@@ -2,9 +2,11 @@ import os
 from pathlib import Path
 
 import pytest
+import simulated_gpu
 import torch
 
 from bpexp.backprop.plugins import KINDS, PLUGINS
+from bpexp.engine import capture
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -15,9 +17,28 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-            item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU, and torch finds none"))
+    """The native engine is for CPUs, so it has no tests on a GPU."""
+
+    def is_native_on_gpu(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        return item.get_closest_marker("cuda") and given.get("engine") == "native"
+
+    items[:] = [item for item in items if not is_native_on_gpu(item)]
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    """Simulated GPUs for the test, its threads and its commands. They take the place of any real ones."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests" / "gpu"), prepend=os.pathsep)
+    monkeypatch.setattr(capture, "_side_stream", simulated_gpu.Stream)  # its cache may hold real streams
+    with simulated_gpu.install() as machine:
+        yield machine
+
+
+@pytest.fixture(autouse=True)
+def _gpu_for_cuda_tests(request):
+    if request.node.get_closest_marker("cuda") and not torch.cuda.is_available():
+        request.getfixturevalue("simulated")
 
 
 @pytest.fixture(autouse=True)
@@ -36,8 +57,6 @@ def device(request):
 
 @pytest.fixture(params=["native", "torch"])
 def engine(request, device):
-    if (request.param, device) == ("native", "cuda"):
-        pytest.skip("the native engine is for CPUs")
     return request.param
 
 

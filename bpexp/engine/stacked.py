@@ -14,16 +14,17 @@ from bpexp.engine.threads import Threads, denormals_flushed
 from bpexp.engine.tracing import Function, Untraceable
 
 _BLOCK = 16  # steps in one CUDA graph: enough to spread the cost of a launch, few enough to capture quickly
-_BLOCK_VALUES = {"cpu": 1 << 20, "cuda": 1 << 28, "meta": 1 << 28}  # in one tensor, over a block's steps
+_BLOCK_VALUES = {"cpu": 1 << 20, "cuda": 1 << 28}  # in one tensor, over a block's steps
 
-Steps = Callable[[Operands, Operands, int], Mapping[str, Tensor]]
-"""(the operands that stay, those by step, how many steps) -> new values"""
+Scan = Callable[[Operands, Operands, int], Mapping[str, Tensor]]
+"""Takes some steps: (inputs [runs, height, width], xs [runs, steps, height, width], steps) -> new values."""
 
 
 class Stacked:
     def __init__(self, threads: Threads | None = None, traces: bool = True) -> None:
         """Without `traces` it simply calls each function, as it does one that can't be traced."""
-        self.threads, self.traces = threads, traces
+        self.threads = threads
+        self.traces = traces
 
     def hold(self, values: Tensor) -> Tensor:
         return values.clone(memory_format=torch.contiguous_format)
@@ -31,27 +32,30 @@ class Stacked:
     def run(self, calls: Sequence[Call], runs: int, epochs: int = 1) -> None:
         # Threads that torch started meanwhile would go on flushing denormals for the caller.
         with denormals_flushed() if torch.get_num_threads() == 1 else nullcontext():
-            self._run(calls, runs, epochs)
+            for epoch in range(epochs):
+                for loop, varying in calls:
+                    self._run_epoch(loop, varying, runs, epoch)
 
-    def _run(self, calls: Sequence[Call], runs: int, epochs: int) -> None:
-        for epoch in range(epochs):
-            for loop, varying in calls:
-                if Stacked not in loop.prepared:
-                    loop.prepared[Stacked] = self._block(loop, varying, runs)
-                block, count = loop.prepared[Stacked], steps(varying)
-                now = {name: tensor[:, epoch % tensor.shape[1]] for name, tensor in varying.items()}
-                for start in range(0, count, block.size):
-                    if self.threads:
-                        self.threads.require_open()
-                    block.run(now, start, min(block.size, count - start))
+    def _run_epoch(self, loop: Loop, varying: Operands, runs: int, epoch: int) -> None:
+        if Stacked not in loop.prepared:
+            loop.prepared[Stacked] = self._prepare(loop, varying, runs)
+        block = loop.prepared[Stacked]
+        this_epoch = {name: tensor[:, epoch % tensor.shape[1]] for name, tensor in varying.items()}
+        count = steps(varying)
+        for start in range(0, count, block.size):
+            if self.threads:
+                self.threads.require_open()
+            block.run(this_epoch, start, min(block.size, count - start))
 
-    def _block(self, loop: Loop, varying: Operands, runs: int) -> "_Block":
+    def _prepare(self, loop: Loop, varying: Operands, runs: int) -> "_Block":
         tensors = {**loop.held, **varying}
-        device, graph = next(iter(tensors.values())).device, None
-        with suppress(Untraceable):
-            graph = loop.trace(varying) if self.traces else None
+        device = next(iter(tensors.values())).device
+        graph = None
+        if self.traces:
+            with suppress(Untraceable):
+                graph = loop.trace(varying)
         if graph is None:
-            return _Block(partial(_called, loop.function, runs), loop.held, _BLOCK, device)
+            return _Block(partial(_scan_by_calling, loop.function, runs), loop.held, _BLOCK, device)
         groups = min((len(tensor) for tensor in tensors.values() if len(tensor) > 1), default=runs)
         by_step = [name for name, tensor in varying.items() if tensor.ndim == 5]
         interpreter = Interpreter(graph, by_step, runs, groups, device)
@@ -59,61 +63,85 @@ class Stacked:
         return _Block(interpreter, loop.held, size, device)
 
 
-def _called(function: Function, runs: int, whole: Operands, batches: Operands, count: int) -> Operands:
-    """What a group of runs shares is repeated for each of them."""
+def _scan_by_calling(function: Function, runs: int, inputs: Operands, xs: Operands, count: int) -> Operands:
+    """Call the function once for each step. What a group of runs shares is repeated for each of them."""
 
     def for_each_run(tensor: Tensor) -> Tensor:
-        return tensor if len(tensor) in (1, runs) else tensor.repeat_interleave(runs // len(tensor), 0)
+        if len(tensor) in (1, runs):
+            return tensor
+        return tensor.repeat_interleave(runs // len(tensor), 0)
 
-    changed, stored = dict[str, Tensor](), dict[str, Tensor]()
-    for i in range(count):
-        batch = {name: tensor[:, i % tensor.shape[1]] for name, tensor in batches.items()}
-        given = {name: for_each_run(tensor) for name, tensor in {**whole, **changed, **batch}.items()}
+    carry: dict[str, Tensor] = {}
+    written: dict[str, Tensor] = {}
+    for step in range(count):
+        batch = {name: tensor[:, step % tensor.shape[1]] for name, tensor in xs.items()}
+        given = {name: for_each_run(tensor) for name, tensor in {**inputs, **carry, **batch}.items()}
         for name, value in function(given).items():
             if name in batch:
                 batch[name].copy_(value)
-                stored[name] = batches[name]
+                written[name] = xs[name]
             else:
-                changed[name] = value.to(whole[name].dtype).expand_as(whole[name])
-    return changed | stored
+                carry[name] = value.to(inputs[name].dtype).expand_as(inputs[name])
+    return carry | written
 
 
 class _Block:
-    """Takes some steps. On a GPU their operands are copied to fixed places, where a CUDA graph finds them."""
+    """Takes up to `size` steps. On a GPU it copies their operands to static buffers, for a CUDA graph."""
 
-    def __init__(self, take: Steps, held: Operands, size: int, device: torch.device) -> None:
-        self.take, self.held, self.size, self.device = take, held, size, device
-        self._captured: dict[int, tuple[Captured, dict[str, Tensor]]] = {}
+    def __init__(self, scan: Scan, held: Operands, size: int, device: torch.device) -> None:
+        self.scan = scan
+        self.held = held
+        self.size = size
+        self.device = device
+        self._graphs: dict[tuple, tuple[Captured, dict[str, Tensor]]] = {}
+        """A graph and its buffers for each number of steps and each set of shapes."""
         self._written: set[str] = set()
 
-    def run(self, varying: Operands, start: int, count: int) -> None:
-        """`varying` is of one epoch."""
-        own = {
-            name: tensor[:, start : start + count] if tensor.ndim == 4 and tensor.shape[1] > 1 else tensor
-            for name, tensor in varying.items()
-        }
-        if self.device.type != "cuda":
-            _store(self.take, self.held, own, count, self._written)
-            return
-        if count not in self._captured:
-            places = {name: tensor.clone() for name, tensor in own.items()}
-            action = partial(_store, self.take, self.held, places, count, self._written)
-            self._captured[count] = Captured(action, self.device), places
-        captured, places = self._captured[count]
-        for name, tensor in own.items():
-            places[name].copy_(tensor)
-        captured()
-        for name in self._written & own.keys():
-            own[name].copy_(places[name])
+    def run(self, epoch: Operands, start: int, count: int) -> None:
+        """Take `count` steps from `start` on, given the operands of a whole epoch."""
+        operands = dict(epoch)
+        for name, tensor in epoch.items():
+            if tensor.ndim == 4 and tensor.shape[1] > 1:
+                operands[name] = tensor[:, start : start + count]
+        if self.device.type == "cuda":
+            self._replay(operands, count)
+        else:
+            _scan_in_place(self.scan, self.held, operands, count, self._written)
+
+    def _replay(self, operands: Operands, count: int) -> None:
+        key = count, frozenset((name, tensor.shape) for name, tensor in operands.items())
+        if key not in self._graphs:
+            buffers = {name: tensor.clone() for name, tensor in operands.items()}
+            action = partial(_scan_in_place, self.scan, self.held, buffers, count, self._written)
+            self._graphs[key] = Captured(action, self.device), buffers
+        graph, buffers = self._graphs[key]
+        _copy(operands, buffers)
+        graph()
+        _copy({name: buffers[name] for name in self._written & buffers.keys()}, operands)
 
 
-def _store(take: Steps, held: Operands, varying: Operands, count: int, written: set[str]) -> None:
-    whole = {**held, **{name: tensor for name, tensor in varying.items() if tensor.ndim == 3}}
-    batches = {name: tensor for name, tensor in varying.items() if tensor.ndim == 4}
-    operands, new = whole | batches, take(whole, batches, count)
-    written.update(new)
-    # A new value may be in its place already, or be another operand, which must not be overwritten first.
-    moved = {name: value for name, value in new.items() if value is not operands[name]}
-    old = {tensor.untyped_storage() for tensor in operands.values()}
-    for name, value in {n: v.clone() if v.untyped_storage() in old else v for n, v in moved.items()}.items():
-        operands[name].copy_(value)
+def _scan_in_place(scan: Scan, held: Operands, varying: Operands, count: int, written: set[str]) -> None:
+    """Take the steps, store the new values in their operands, and add their names to `written`."""
+    inputs = dict(held)
+    xs = {}
+    for name, tensor in varying.items():
+        if tensor.ndim == 4:
+            xs[name] = tensor
+        else:
+            inputs[name] = tensor
+    operands = inputs | xs
+    storages = {tensor.untyped_storage() for tensor in operands.values()}
+    new_values = {}
+    for name, value in scan(inputs, xs, count).items():
+        written.add(name)
+        if value is operands[name]:
+            continue
+        if value.untyped_storage() in storages:  # it is another operand, which may be overwritten first
+            value = value.clone()
+        new_values[name] = value
+    _copy(new_values, operands)
+
+
+def _copy(sources: Operands, targets: Operands) -> None:
+    for name, source in sources.items():
+        targets[name].copy_(source)
