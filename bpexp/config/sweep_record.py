@@ -1,7 +1,7 @@
 """What a study remembers of a command."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
 
 class BudgetRecord(TypedDict):
@@ -24,6 +24,8 @@ class SearchRecord(TypedDict):
     """All that were tried. Empty without lr=auto."""
     rate_capped: bool
     budgets: list[BudgetRecord]
+    scouts: NotRequired[list[str]]
+    """The ids of the runs that this round takes on to the cap. They are no part of the sweep."""
 
 
 @dataclass(frozen=True)

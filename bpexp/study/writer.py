@@ -114,7 +114,10 @@ class StudyWriter:
         for data in datasets:
             save_info(self.folder, data)
         self.index.known_flaws.reload()
-        sweep = self.last = replace(sweep, sources=dict(self._sources), trials=self._trials(sweep))
+        scouts = set(sweep.search.get("scouts", ())) if sweep.search else set()
+        run_ids = tuple(key for key in sweep.run_ids if key not in scouts)
+        sweep = replace(sweep, run_ids=run_ids, sources=dict(self._sources), trials=self._trials(sweep))
+        self.last = sweep
         superseded = sweep.superseded
         runs = [entry.run for key, entry in self.index.finished.items() if key not in superseded]
         runs += [run for plan in plans for run in plan.runs]

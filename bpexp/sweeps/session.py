@@ -87,13 +87,13 @@ class Session:
         return results
 
     def _search(self) -> list[Result]:
-        from bpexp.sweeps.search.rounds import Search, described  # imports the analysis
+        from bpexp.sweeps.search.rounds import Search  # imports the analysis
 
         search = Search(self._jobs, self._request)
         self._vet = None  # the rounds use no other plug-ins
-        for number, request in enumerate(search.rounds(), 1):
+        for number, (request, description) in enumerate(search.rounds(), 1):
             self._display.round = f"Round {number}"
-            self._display.note(f"Round {number}: {described(request)}.")
+            self._display.note(f"Round {number}: {description}.")
             self._run(request)
         self._run(search.outcome())
         self.chosen = search.chosen()

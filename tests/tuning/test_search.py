@@ -102,6 +102,45 @@ def test_the_plateau_at_chance_is_not_the_end(sweep):
     assert sweep(f"{deep} epochs=auto").runs.val_accuracy[0] > 0.9
 
 
+def ripples():
+    """A slope, which is learned at once, and a ripple on it, which takes a thousand epochs to be noticed."""
+    x = np.random.default_rng(1).uniform(-2, 2, (1000, 2))
+    return x, x[:, 0] + np.sin(5 * x[:, 1])
+
+
+@pytest.mark.parametrize("lr", ["auto", "0.3", "0.03,0.1,0.3"])
+def test_a_plateau_above_chance_is_not_the_end(sweep, lr):
+    resting = sweep("lr=0.3 epochs=320 seed=0,1", data=ripples()).runs
+    assert resting.val_rmse.min() > 0.6
+    searched = sweep(f"lr={lr} epochs=auto seed=0,1", data=ripples()).runs
+    assert searched.groupby("seed").val_rmse.min().mean() < 0.3
+    assert searched.epochs.min() > 2000
+
+
+def test_scouts_that_find_nothing_change_nothing(tmp_path, monkeypatch):
+    """Also when the search is stopped as they train."""
+    x, _ = ripples()
+    noisy = x[:300], x[:300, 0] + np.random.default_rng(2).normal(size=300)
+    overrides = "lr=auto", "epochs=auto", "seed=0,1,2"
+    record = StudyWriter.record
+
+    def dying(self, plan, progress):
+        if self.last.search["scouts"]:
+            raise KeyboardInterrupt
+        record(self, plan, progress)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(StudyWriter, "record", dying)
+        sweep_into(tmp_path, *overrides, data=noisy)
+    stopped = bpexp.load(tmp_path)
+    finished = sweep_into(tmp_path, *overrides, data=noisy)
+    (budget,) = finished.latest.search["budgets"]
+    assert set(finished.runs.epochs) == {budget["epochs"]} and budget["epochs"] < budget["cap"]
+    assert set(stopped.latest.run_ids) == set(finished.runs.id)
+    folders = {path.name.rpartition(",")[2] for path in (tmp_path / "tensorboard").iterdir()}
+    assert folders == set(finished.runs.id)
+
+
 def test_caps_end_a_search_and_are_named(sweep):
     study = sweep("lr=0.000001 epochs=auto")
     assert list(study.runs.epochs) == [6400]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from bpexp.analysis.progress import Pace, measure_progress
 from bpexp.analysis.ranking import best_run
@@ -17,147 +17,228 @@ from bpexp.errors import InputError
 from bpexp.limits import MAX_RUNS
 from bpexp.settings import AUTO
 from bpexp.study.reader import StoredStudy
-from bpexp.sweeps.search.budgets import Budget, unfinished
-from bpexp.sweeps.search.rates import FIRST, Rungs
+from bpexp.sweeps.search.budgets import (
+    Budget,
+    first_budget_past,
+    highest_good_rate,
+    is_unfinished,
+    score_to_beat,
+)
+from bpexp.sweeps.search.rates import FIRST_SIZE, RateGrid, rate_at, step_of
 
 
 @dataclass(eq=False)
-class Searched:
-    """One setting: jobs that differ only in the seed, or in rates that the verdict chooses among."""
+class Setting:
+    """Jobs that differ only in the seed, or in rates that the verdict chooses among."""
 
-    jobs: dict[int, Job]
-    """By their place in the sweep."""
     data_id: str
-    rungs: Rungs | None
-    """None unless lr=auto."""
-    halfway: TunedSetting | None = None
+    grid: RateGrid | None  # None unless lr=auto
+    budget: Budget | None  # None unless epochs=auto. The settings on one data set share it
+    jobs: dict[int, Job] = field(default_factory=dict)  # by their place in the sweep
+    runs: list[Run] = field(default_factory=list)  # those of the latest round,
+    result: TunedSetting = field(init=False)  # their scores,
+    pace: Pace = field(init=False)  # and what their curves say
+    shorter: TunedSetting | None = None  # the result on the budget before
 
-    @property
-    def has_budget(self) -> bool:
-        return next(iter(self.jobs.values()))["epochs"] == AUTO
+    def next_jobs(self) -> list[Job]:
+        jobs = list(self.jobs.values())
+        if self.budget:
+            jobs = [job | {"epochs": self.budget.epochs} for job in jobs]
+        if self.grid:
+            jobs = [job | {"lr": rate} for rate in self.grid.rates for job in jobs]
+        return jobs
+
+    def scout_jobs(self) -> list[Job]:
+        """Take one seed on to the cap, at two rates, to see whether the setting only rests on a plateau."""
+        if not self.budget or not self.budget.doublings or not self.result.chosen:
+            return []
+        if self.result.perfect or self.pace.stopped:
+            return []
+        seed, run = next(iter(self.result.chosen.items()))
+        if not self.result.task.info.regression and score_to_beat(run, self.result.task) >= 1:
+            return []
+        good = highest_good_rate(self.result)
+        if self.grid:
+            rates = [good, rate_at(step_of(good) + 1)]
+        else:
+            rates = [rate for rate in self.result.rates if rate >= good][:2]
+        job = next(iter(self.jobs.values()))
+        return [job | {"seed": seed, "lr": rate, "epochs": self.budget.cap} for rate in rates]
 
 
 class Search:
     def __init__(self, jobs: Sequence[Job], make_runs: Callable[[Sequence[Job]], Request]) -> None:
         _require_alone(jobs)
         self._make_runs = make_runs
-        at_defaults = make_runs([_at_defaults(job) for job in jobs])
+        at_defaults = make_runs([job | dict.fromkeys(searched(job)) for job in jobs])
         self._swept = at_defaults.swept
         compares_rates = set(self._swept) <= {"lr", "seed"}
-        settings: dict[str, Searched] = {}
-        self._budgets: dict[str, Budget] = {}
-        """By data set, as any two settings on it may come to be compared."""
-        for place, (job, run) in enumerate(zip(jobs, at_defaults.runs, strict=True)):
-            label = _label(job, "seed") if compares_rates else _label(job, "seed", "lr")
-            rungs = Rungs.around(run.config.lr) if job["lr"] == AUTO else None
-            settings.setdefault(label, Searched({}, run.config.data_id, rungs)).jobs[place] = job
-            if job["epochs"] == AUTO:
-                self._budgets[run.config.data_id] = Budget.below(run.config.epochs)
-        self._settings = list(settings.values())
-        self._tried: set[tuple[str, float]] = set()
-        self._rounds, self._rate_capped, self._unfinished = 0, False, set[str]()
+        within_a_setting = ("seed",) if compares_rates else ("seed", "lr")
 
-    def rounds(self) -> Iterator[Request]:
-        """Train each before asking for the next."""
+        self._budgets: dict[str, Budget] = {}  # by data set, as any two settings on it may be compared
+        settings: dict[str, Setting] = {}
+        for place, (job, run) in enumerate(zip(jobs, at_defaults.runs, strict=True)):
+            config, label = run.config, _label(job, *within_a_setting)
+            if label not in settings:
+                grid = budget = None
+                if job["lr"] == AUTO:
+                    grid = RateGrid.around(config.lr)
+                if job["epochs"] == AUTO:
+                    budget = self._budgets.setdefault(config.data_id, Budget.for_default(config.epochs))
+                settings[label] = Setting(config.data_id, grid, budget)
+            settings[label].jobs[place] = job
+        self._settings = list(settings.values())
+
+        self._rounds = 0
+        self._tried: set[Run] = set()
+        self._rate_capped = False
+        self._unfinished: set[str] = set()  # the data sets on which some setting needs more epochs
+
+    def rounds(self) -> Iterator[tuple[Request, str]]:
+        """Yield each round, and a few words about it. Train each before asking for the next."""
         while True:
-            jobs = {setting: self._jobs(setting) for setting in self._settings}
-            self._request = self._make_runs([job for own in jobs.values() for job in own])
-            runs = iter(self._request.runs)
-            self._runs = {setting: [next(runs) for _ in own] for setting, own in jobs.items()}
-            self._tried |= {(run.id, run.config.lr) for run in self._request.runs}
-            self._rounds += 1
-            yield self._named(finished=False)
-            self._found = _read(self._request, self._runs)
-            if not self._advance():
+            self._request, runs = self._plan(Setting.next_jobs)
+            yield self._recorded(self._request), _described(self._request.runs)
+            self._read_results(runs)
+            if self._widen_and_double():
+                continue
+
+            scouting, scouts = self._plan(Setting.scout_jobs)
+            if not scouting.runs:
+                return
+            both = replace(self._request, runs=[*self._request.runs, *scouting.runs])
+            yield self._recorded(both, scouting.runs), f"{_described(scouting.runs)}, to rule out a plateau"
+            if not self._follow(scouts):
                 return
 
     def outcome(self) -> Request:
-        """The last round, as the sweep that the search amounts to."""
-        return self._named(finished=True)
+        """Return the last round of all seeds, as the sweep that the search amounts to."""
+        return self._recorded(self._request, finished=True)
 
     def chosen(self) -> list[Run]:
-        """For each job, its best run of the last round."""
+        """Return each job's best run of the last round."""
         chosen = {}
-        for setting, runs in self._runs.items():
-            scored = {run.id: run for run in self._found[setting][0].runs}
+        for setting in self._settings:
+            scored = {run.id: run for run in setting.result.runs}
             for i, place in enumerate(setting.jobs):
-                own = {run.id: run for run in runs[i :: len(setting.jobs)]}
-                best = best_run(scored[key] for key in own)
-                chosen[place] = own[best.id] if best else runs[i]
+                at_each_rate = {run.id: run for run in setting.runs[i :: len(setting.jobs)]}
+                best = best_run(scored[run_id] for run_id in at_each_rate)
+                chosen[place] = at_each_rate[best.id] if best else setting.runs[i]
         return [chosen[place] for place in sorted(chosen)]
 
-    def _jobs(self, setting: Searched) -> list[Job]:
-        budget = {"epochs": self._budgets[setting.data_id].epochs} if setting.has_budget else {}
-        rates = [{"lr": rate} for rate in setting.rungs.rates] if setting.rungs else [{}]
-        return [job | budget | rate for rate in rates for job in setting.jobs.values()]
+    def _plan(self, jobs_of: Callable[[Setting], list[Job]]) -> tuple[Request, dict[Setting, list[Run]]]:
+        """Make a round of the settings' jobs. Returns it, and each setting's runs."""
+        jobs = {setting: jobs_of(setting) for setting in self._settings}
+        all_jobs = [job for setting in self._settings for job in jobs[setting]]
+        if not all_jobs:
+            return replace(self._request, runs=[]), {}
+        request = self._make_runs(all_jobs)
+        self._rounds += 1
+        self._tried.update(request.runs)
+        runs = iter(request.runs)
+        return request, {setting: [next(runs) for _ in jobs[setting]] for setting in self._settings}
 
-    def _advance(self) -> bool:
+    def _read_results(self, runs: dict[Setting, list[Run]]) -> None:
+        """Score the settings as the verdict would."""
+        study = StoredStudy(self._request.options.out)
+        study.latest = replace(study.latest, run_ids=tuple(run.id for run in self._request.runs), arms={})
+        tasks = read_tasks(study, read_rows(study))
+        scored = {run.id: run for task in tasks.values() for run in task.runs}
+        for setting in self._settings:
+            setting.runs = runs[setting]
+            distinct = dict.fromkeys(scored[run.id] for run in setting.runs)
+            setting.result = TunedSetting({}, {}, tasks[setting.data_id], tuple(distinct))
+        paces = measure_progress(study, [setting.result for setting in self._settings])
+        for setting in self._settings:
+            setting.pace = paces[setting.result]
+
+    def _widen_and_double(self) -> bool:
         """Set the next round's rates and budgets. Returns whether any changed."""
-        widened, self._rate_capped, self._unfinished = False, False, set()
-        for each, (tuned, pace) in self._found.items():
-            higher = False  # it may be slow only for want of a higher rate, which costs less to find out
-            if tried := each.rungs:
-                wanted = tried.wanted(tuned, pace.rate)
-                each.rungs = wanted.capped()
-                self._rate_capped |= each.rungs != wanted
-                widened, higher = widened or each.rungs != tried, each.rungs.high > tried.high
-            if each.has_budget and not higher and unfinished(tuned, pace, each.halfway):
-                self._unfinished.add(each.data_id)
-        longer = {key for key in self._unfinished if self._budgets[key].epochs < self._budgets[key].cap}
-        self._budgets |= {key: self._budgets[key].doubled() for key in longer}
-        for each, (tuned, pace) in self._found.items():
-            if each.has_budget and each.data_id in longer:
-                each.rungs, each.halfway = each.rungs and each.rungs.trimmed(tuned, pace.rate), tuned
-        return widened or bool(longer)
+        changed = False
+        self._rate_capped = False
+        self._unfinished = set()
+        for setting in self._settings:
+            if tried := setting.grid:
+                wanted = tried.widened(setting.result, setting.pace.rate)
+                setting.grid = wanted.capped()
+                self._rate_capped |= setting.grid != wanted
+                changed |= setting.grid != tried
+                if setting.grid.high > tried.high:
+                    continue  # it may be slow only for want of a higher rate, which costs less to find out
+            if setting.budget and is_unfinished(setting.result, setting.pace, setting.shorter):
+                self._unfinished.add(setting.data_id)
+        for data_id in self._unfinished:
+            if longer := self._budgets[data_id].doublings:
+                self._lengthen(data_id, longer[0])
+                changed = True
+        return changed
 
-    def _named(self, finished: bool) -> Request:
-        tunes = any(setting.rungs for setting in self._settings)
+    def _follow(self, scouts: dict[Setting, list[Run]]) -> bool:
+        """Give all seeds the epochs and the rate with which a scout did better. Returns whether one did."""
+        study = StoredStudy(self._request.options.out)
+        needed: dict[str, int] = {}
+        better: list[tuple[Setting, Run]] = []
+        for setting, runs in scouts.items():
+            task = setting.result.task
+            done = [run for run in runs if study.entry(run.id).result.status == "done"]
+            curves = study.curves([run.id for run in done], task.score.tag)
+            for run in done:
+                score = score_to_beat(setting.result.chosen[run.seed], task)
+                if epochs := first_budget_past(score, curves[run.id], self._budgets[setting.data_id], task):
+                    needed[setting.data_id] = max(epochs, needed.get(setting.data_id, 0))
+                    better.append((setting, run))
+        for data_id, epochs in needed.items():
+            self._lengthen(data_id, epochs)
+        for setting, run in better:
+            if setting.grid:
+                setting.grid = setting.grid.including(step_of(run.config.lr)).capped()
+        return bool(better)
+
+    def _lengthen(self, data_id: str, epochs: int) -> None:
+        self._budgets[data_id].epochs = epochs
+        for setting in self._settings:
+            if setting.budget and setting.data_id == data_id:
+                setting.shorter = setting.result
+                if setting.grid:
+                    setting.grid = setting.grid.trimmed(setting.result, setting.pace.rate)
+
+    def _recorded(self, request: Request, scouts: Sequence[Run] = (), finished: bool = False) -> Request:
+        """Add what the study is to remember of the search."""
+        tunes_rates = any(setting.grid for setting in self._settings)
+        budgets = [
+            BudgetRecord(
+                data=request.datasets[data_id].info.name,
+                first=budget.first,
+                epochs=budget.epochs,
+                cap=budget.cap,
+                cut_short=finished and data_id in self._unfinished,
+            )
+            for data_id, budget in self._budgets.items()
+        ]
         record = SearchRecord(
             finished=finished,
             rounds=self._rounds,
             runs=len(self._tried),
-            rates=sorted({rate for _, rate in self._tried}) if tunes else [],
+            rates=sorted({run.config.lr for run in self._tried}) if tunes_rates else [],
             rate_capped=self._rate_capped,
-            budgets=[
-                BudgetRecord(
-                    data=self._request.datasets[key].info.name,
-                    first=each.first,
-                    epochs=each.epochs,
-                    cap=each.cap,
-                    cut_short=finished and key in self._unfinished,
-                )
-                for key, each in self._budgets.items()
-            ],
+            budgets=budgets,
+            scouts=[run.id for run in scouts],
         )
-        swept = dict.fromkeys([*self._swept, *["lr"] * tunes])
-        return replace(self._request, swept=tuple(sorted(swept, key="seed".__eq__)), search=record)
+        swept = [key for key in self._swept if key != "seed"]
+        if tunes_rates and "lr" not in swept:
+            swept.append("lr")
+        if "seed" in self._swept:
+            swept.append("seed")
+        return replace(request, swept=tuple(swept), search=record)
 
 
-def described(request: Request) -> str:
-    """A round, in a few words."""
-    epochs = sorted({run.config.epochs for run in request.runs})
-    low, high = (pick(run.config.lr for run in request.runs) for pick in (min, max))
+def _described(runs: Sequence[Run]) -> str:
+    *shorter, longest = sorted({run.config.epochs for run in runs})
+    lengths = " or ".join([*(f"{epochs:,}" for epochs in shorter), count(longest, "epoch")])
+    low = min(run.config.lr for run in runs)
+    high = max(run.config.lr for run in runs)
     rates = f"lr={low:g}" if low == high else f"rates from {low:g} to {high:g}"
-    lengths = "".join(f"{each:,} or " for each in epochs[:-1]) + count(epochs[-1], "epoch")
-    return f"{count(len(set(request.runs)), 'run')} of {lengths}, {rates}"
-
-
-def _read(request: Request, runs: dict[Searched, list[Run]]) -> dict[Searched, tuple[TunedSetting, Pace]]:
-    """As the verdict would see them."""
-    study = StoredStudy(request.options.out)
-    study.latest = replace(study.latest, run_ids=tuple(run.id for run in request.runs), arms={})
-    tasks = read_tasks(study, read_rows(study))
-    scored = {run.id: run for task in tasks.values() for run in task.runs}
-    tuned = {
-        each: TunedSetting({}, {}, tasks[each.data_id], tuple(dict.fromkeys(scored[run.id] for run in own)))
-        for each, own in runs.items()
-    }
-    paces = measure_progress(study, list(tuned.values()))
-    return {each: (setting, paces[setting]) for each, setting in tuned.items()}
-
-
-def _at_defaults(job: Job) -> Job:
-    return job | dict.fromkeys(searched(job))
+    return f"{count(len(set(runs)), 'run')} of {lengths}, {rates}"
 
 
 def _label(job: Job, *ignored: str) -> str:
@@ -166,15 +247,16 @@ def _label(job: Job, *ignored: str) -> str:
 
 def _require_alone(jobs: Sequence[Job]) -> None:
     for key in ("lr", "epochs"):
-        kinds = defaultdict(set)
+        is_auto = defaultdict(set)
         for job in jobs:
-            kinds[_label(job, key)].add(job[key] == AUTO)
-        if any(len(each) > 1 for each in kinds.values()):
+            is_auto[_label(job, key)].add(job[key] == AUTO)
+        if {True, False} in is_auto.values():
             raise InputError(
                 f"{key}=auto can't be one value of a list.\nGive it alone, or compare it with a number as "
                 f"arms: 'arms={{tuned:{{{key}:auto}},fixed:{{{key}:1}}}}'"
             )
-    if (runs := sum(2 * FIRST + 1 if job["lr"] == AUTO else 1 for job in jobs)) > MAX_RUNS:
+    runs = sum(FIRST_SIZE if job["lr"] == AUTO else 1 for job in jobs)
+    if runs > MAX_RUNS:
         raise InputError(
             f"lr=auto would start with {runs:,} runs, and the limit is {MAX_RUNS:,}.\n"
             "Sweep a part of the grid at a time; the parts can share a study."
