@@ -13,6 +13,14 @@ class Metric(Configurable):
         raise NotImplementedError
 
 
+class RunMetric(Metric):
+    """A metric that sees the whole run, and so its network, in place of rows."""
+
+    def measure(self, run: Any) -> Any:
+        """Return a number, a tensor, or a dict of these."""
+        raise NotImplementedError
+
+
 METRICS: Registry[Metric] = Registry("metric")
 
 

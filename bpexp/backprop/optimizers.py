@@ -29,6 +29,21 @@ class Optimizer(Configurable):
         return [clock + 1 for clock in arguments]
 
 
+class WholeOptimizer(Optimizer):
+    """An optimizer that sees all of one network's weights at once, in a dict with names such as "0.W"."""
+
+    def init(self, params: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return what it remembers before the first step."""
+        return {}
+
+    def step(self, params: dict[str, Tensor], gradient: Any, lr: Tensor, state: dict[str, Tensor]) -> Any:
+        """Return the new weights and the new state. `gradient(params)` is this batch's, at any weights."""
+        raise NotImplementedError
+
+    eval_params: Any = None
+    """An optional method, (params, state) -> the weights to score, keep and export."""
+
+
 OPTIMIZERS: Registry[Optimizer] = Registry("optimizer")
 
 
