@@ -23,7 +23,7 @@ import torch
 from torch import Tensor
 
 from bpexp.engine.graph import Graph, Rows, Shape
-from bpexp.engine.tracing import Function, Traced, trace
+from bpexp.engine.tracing import Function, Traced
 
 Operands = Mapping[str, Tensor]
 
@@ -38,7 +38,12 @@ class Loop:
     """What each engine made of it in its first call. The matrices' shapes stay as they were then."""
 
     def trace(self, varying: Operands) -> Graph:
-        return trace(self.function, {name: _spec(t) for name, t in {**self.held, **varying}.items()})
+        """Return the function's graph, or raise `Untraceable` if the function must be called directly."""
+        from bpexp.engine.guard import faithful_graph  # which imports this module
+
+        operands = {**self.held, **varying}
+        inputs = {name: _spec(tensor) for name, tensor in operands.items()}
+        return faithful_graph(self.function, inputs, operands)
 
 
 Call = tuple[Loop, Operands]
@@ -55,6 +60,22 @@ def columns(table: Any, index: Any) -> Any:
     """The columns `index` [1, rows], an operand by step, of `table`. A table is held as it is:
     [1, height, columns], the transpose of a contiguous matrix of any dtype."""
     return table.columns(index) if isinstance(table, Traced) else table.mT.flatten(0, -2)[index[..., 0, :]].mT
+
+
+def one_run_at_a_time(function: Function) -> Function:
+    """Wrap a function that takes and returns one network's matrices, with no axis of runs."""
+
+    def for_all_runs(given: dict[str, Any]) -> Mapping[str, Any]:
+        if any(isinstance(matrix, Traced) for matrix in given.values()):
+            return function({name: matrix.without_runs() for name, matrix in given.items()})
+        results = []
+        for run in range(max(len(tensor) for tensor in given.values())):
+            results.append(function({name: tensor[run % len(tensor)] for name, tensor in given.items()}))
+        return {
+            name: torch.stack([torch.atleast_2d(result[name]) for result in results]) for name in results[0]
+        }
+
+    return for_all_runs
 
 
 def steps(varying: Operands) -> int:

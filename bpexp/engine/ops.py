@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from bpexp.engine.graph import REDUCTIONS, Rows
-from bpexp.engine.tracing import OPS, Traced, Untraceable, apply, cast, lift
+from bpexp.engine.tracing import OPS, Traced, Untraceable, apply, broadcast, cast, lift, register, transposed
 
 UNARY = (
     *("neg", "abs", "sign", "floor", "ceil", "round", "sqrt", "rsqrt"),
@@ -17,126 +17,180 @@ UNARY = (
 )
 BINARY = ("add", "sub", "mul", "div", "maximum", "minimum")
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_ON_MASKS = {"add": "logical_or", "maximum": "logical_or", "mul": "logical_and", "minimum": "logical_and"}
+"""What torch's arithmetic does when both sides are bools."""
 Dims = int | Sequence[int] | None
 
 
 def op(*names: str) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
-        OPS.update(dict.fromkeys(names, function))
+    def decorate(function: Any) -> Any:
+        for name in names:
+            register(name, function)
         return function
 
-    return register
+    return decorate
 
 
-def _arithmetic(name: str, a: Any, b: Any) -> Traced:
-    if all(getattr(each, "dtype", None) == torch.bool for each in (a, b)):
-        return _logic({"add": "logical_or", "mul": "logical_and"}[name], a, b)
+def _is_mask(value: Any) -> bool:
+    return isinstance(value, bool) or getattr(value, "dtype", None) == torch.bool
+
+
+def _unary(name: str, x: Traced) -> Traced:
+    return apply(name, x)
+
+
+def _binary(name: str, a: Any, b: Any) -> Traced:
+    if _is_mask(a) and _is_mask(b) and name in _ON_MASKS:
+        return _logic(_ON_MASKS[name], a, b)
     return apply(name, a, b)
 
 
-def _logic(name: str, *args: Traced) -> Traced:
-    if any(arg.dtype != torch.bool or arg.axes != args[0].axes for arg in args):
+def _compare(name: str, a: Any, b: Any) -> Traced:
+    return apply(name, a, b, gives=torch.bool)
+
+
+def _logic(name: str, *masks: Any) -> Traced:
+    if not all(map(_is_mask, masks)):
         raise Untraceable(f"{name} of anything but comparisons")
-    return Traced(args[0].graph, args[0].graph.elementwise(name, *(arg.node for arg in args)), args[0].axes)
+    tensors = [torch.tensor(mask) if isinstance(mask, bool) else mask for mask in masks]
+    operands, result = broadcast(name, tensors)
+    return result(operands[0].graph.elementwise(name, *(operand.node for operand in operands)))
 
 
 def _axes(x: Traced, dim: Dims) -> list[int]:
-    """The matrix's axes for torch's `dim`. A batch's rows come last, as they lie along the vectors."""
-    dims = [d % x.ndim for d in ([0] if dim is None else [dim] if isinstance(dim, int) else dim)]
-    if 0 in dims:
+    """Return the matrix's axes for torch's `dim`. A batch's rows come last, as they lie along the vectors."""
+    dims = [dim] if isinstance(dim, int) else dim or range(x.ndim)
+    places = [d % x.ndim - x.stacked for d in dims]
+    if -1 in places:
         raise Untraceable("a reduction over all axes, which would mix up runs")
-    return sorted((x.axes[d - 1] for d in dims), key=lambda axis: (type(x.node.shape[axis]) is Rows, -axis))
+    axes = [x.axes[place] for place in places]
+    return sorted(axes, key=lambda axis: (type(x.node.shape[axis]) is Rows, -axis))
 
 
 def _reduce(name: str, x: Traced, dim: Dims = None, keepdim: bool = False) -> Traced:
-    node, axes = (x if x.dtype.is_floating_point else x.float()).node, _axes(x, dim)
+    if _is_mask(x):
+        counted = _reduce(name, x.float(), dim, keepdim)
+        return counted if name == "sum" else counted.gt(0)
+    node = x.node
+    axes = _axes(x, dim)
     for axis in axes:
         if node.shape[axis] > 1:
             shape = (node.shape[0], 1) if axis else (1, node.shape[1])
             node = x.graph.add(name, (node,), shape, node.dtype, axis)
-    return Traced(x.graph, node, tuple(axis for axis in x.axes if keepdim or axis not in axes))
+    return x.like(node, tuple(axis for axis in x.axes if keepdim or axis not in axes))
 
 
-OPS.update({name: partial(lambda name, x: apply(name, x), name) for name in UNARY})
-OPS.update({name: partial(_arithmetic, name) for name in BINARY})
-OPS.update(
-    {name: partial(lambda name, a, b: apply(name, a, b, gives=torch.bool), name) for name in COMPARISONS}
-)
-OPS.update({name: partial(_reduce, name) for name in REDUCTIONS})
-for _short, _name in (("and", "logical_and"), ("or", "logical_or"), ("invert", "logical_not")):
-    op(_short, _name)(partial(_logic, _name))
+for _names, _family in ((UNARY, _unary), (BINARY, _binary), (COMPARISONS, _compare), (REDUCTIONS, _reduce)):
+    for _name in _names:
+        register(_name, partial(_family, _name))  # type: ignore[arg-type]
+for _operator, _name in (("and", "logical_and"), ("or", "logical_or"), ("invert", "logical_not")):
+    op(_operator, _name)(partial(_logic, _name))
 
 
 @op("where")
-def _where(first: Any, second: Any, other: Any) -> Traced:
-    """`torch.where(condition, x, other)`, or `x.where(condition, other)`."""
-    condition, x = (first, second) if first.dtype == torch.bool else (second, first)
-    if not isinstance(condition, Traced) or condition.dtype != torch.bool:
-        raise Untraceable("where with a constant condition")
+def _where(x: Any, condition: Any, other: Any) -> Traced:
+    if not _is_mask(condition):
+        raise Untraceable("where with a condition that isn't a comparison")
+    if _is_mask(x) and _is_mask(other):
+        return (condition & x) | (~condition & other)
     return apply("where", x, other, condition=condition)
 
 
-@op("matmul", "bmm")
+@op("masked_fill")
+def _masked_fill(x: Any, mask: Any, value: Any) -> Traced:
+    """The value takes the dtype of x."""
+    return _where(x, ~mask, bool(value) if _is_mask(x) else value).to(x.dtype)
+
+
+@op("matmul", "bmm", "mm")
 def _matmul(a: Any, b: Any) -> Traced:
     graph = (a if isinstance(a, Traced) else b).graph
-    if min(a.ndim, b.ndim) < 2:
+    a = lift(graph, a)
+    b = lift(graph, b)
+    if len(a.axes) < 2 or len(b.axes) < 2:
         raise Untraceable("a product with a vector")
-    a, b = lift(graph, a), lift(graph, b)
-    if (a.axes, b.axes) != ((0, 1), (0, 1)) or a.node.shape[1] != b.node.shape[0] or a.dtype != b.dtype:
+    if a.node.shape[1] != b.node.shape[0] or a.dtype != b.dtype:
         raise Untraceable("a product of anything but matrices that fit")
-    return Traced(graph, graph.add("matmul", (a.node, b.node), (a.node.shape[0], b.node.shape[1]), a.dtype))
+    node = graph.add("matmul", (a.node, b.node), (a.node.shape[0], b.node.shape[1]), a.dtype)
+    return Traced(graph, node, stacked=a.stacked or b.stacked)
 
 
 @op("transpose", "swapaxes")
 def _transpose(x: Traced, first: int, second: int) -> Traced:
-    if x.ndim != 3 or {first % 3, second % 3} != {1, 2}:
+    if len(x.axes) < 2 or {first % x.ndim, second % x.ndim} != {x.ndim - 2, x.ndim - 1}:
         raise Untraceable("a transpose of other axes than the last two")
-    if x.node.op == "transpose":
-        return Traced(x.graph, x.node.args[0])
-    return Traced(x.graph, x.graph.add("transpose", (x.node,), x.node.shape[::-1], x.dtype))
+    return x.view_of(transposed(x.graph, x.node))
 
 
 @op("columns")
 def _columns(table: Traced, index: Traced) -> Traced:
-    shape = table.shape[1], index.shape[2]
-    return Traced(table.graph, table.graph.add("columns", (table.node, index.node), shape, table.dtype))
+    if table.node.op != "input" or index.node.op != "input":
+        raise Untraceable("columns of a computed matrix")
+    shape = table.node.shape[0], index.node.shape[1]
+    return table.like(table.graph.add("columns", (table.node, index.node), shape, table.dtype))
 
 
 @op("to", "type_as")
-def _to(x: Traced, like: Any = None, dtype: Any = None) -> Traced:
-    dtype = dtype or (like if isinstance(like, torch.dtype) else like.dtype)
-    return Traced(x.graph, cast(x.graph, x.node, dtype), x.axes)
+def _to(x: Any, *targets: Any, dtype: Any = None, device: Any = None) -> Any:
+    """A graph has no device of its own, so only the dtype matters."""
+    for target in targets:
+        dtype = target if isinstance(target, torch.dtype) else getattr(target, "dtype", dtype)
+    if dtype in (None, x.dtype):
+        return x
+    if not isinstance(x, Traced):
+        return x.to(dtype)
+    return x.ne(0) if dtype == torch.bool else x.like(cast(x.graph, x.node, dtype))
+
+
+def _filled(x: Traced, shape: tuple[int, int], value: float, dtype: torch.dtype) -> Any:
+    if not dtype.is_floating_point:
+        raise Untraceable(f"a new tensor of {dtype}")
+    return x.graph.add("expand", (x.graph.constant(value, dtype),), shape, dtype)
 
 
 @op("full_like")
-def _full_like(x: Traced, value: float) -> Traced:
-    dtype = x.dtype if x.dtype.is_floating_point else torch.float32
-    return Traced(
-        x.graph, x.graph.add("expand", (x.graph.constant(value, dtype),), x.node.shape, dtype), x.axes
-    )
+def _full_like(x: Traced, fill_value: float, *, dtype: Any = None) -> Traced:
+    return x.like(_filled(x, x.node.shape, fill_value, dtype or x.dtype))
 
 
 @op("new_full")
-def _new_full(x: Traced, shape: Sequence[int], value: float) -> Traced:
-    height, width = shape[-2:]
-    return Traced(
-        x.graph, x.graph.add("expand", (x.graph.constant(value, x.dtype),), (height, width), x.dtype)
-    )
+def _new_full(x: Traced, size: Sequence[int], fill_value: float) -> Traced:
+    *runs, height, width = size
+    if runs not in ([], [1]):
+        raise Untraceable(f"a new tensor of shape {list(size)}")
+    return Traced(x.graph, _filled(x, (height, width), fill_value, x.dtype), stacked=bool(runs))
 
 
 @op("unsqueeze")
 def _unsqueeze(x: Traced, dim: int) -> Traced:
-    """Brings back the axis that a reduction took."""
-    if x.axes == ():
-        return Traced(x.graph, x.node, (0,))
-    if x.ndim != 2 or dim % 3 == 0:
+    """Bring back an axis that a reduction took."""
+    place = dim % (x.ndim + 1) - x.stacked
+    if place < 0 or len(x.axes) == 2:
         raise Untraceable("unsqueeze")
-    return Traced(x.graph, x.node) if dim % 3 - 1 != x.axes[0] else Traced(x.graph, x.node).mT
+    if not x.axes:
+        return x.view_of(x.node, (0,))
+    lies_right = place != x.axes[0]
+    return x.view_of(x.node if lies_right else transposed(x.graph, x.node), (0, 1))
 
 
 @op("squeeze")
 def _squeeze(x: Traced, dim: int) -> Traced:
-    return x.sum(dim) if x.shape[dim] == 1 else x
+    (axis,) = _axes(x, dim)
+    if x.node.shape[axis] > 1:
+        return x.view_of(x.node)
+    return x.view_of(x.node, tuple(kept for kept in x.axes if kept != axis))
+
+
+@op("stack")
+def _stack(numbers: Sequence[Any]) -> Traced:
+    """Make a vector of single numbers, such as the norms of a network's gradients."""
+    if any(number.ndim for number in numbers):
+        raise Untraceable("stack")
+    places = torch.arange(len(numbers))
+    vector = numbers[0]
+    for place, number in enumerate(numbers):
+        vector = _where(number, places == place, vector)
+    return vector
 
 
 @op("pow")
@@ -145,28 +199,40 @@ def _power(x: Any, p: Any) -> Traced:
         return (p * math.log(x)).exp()
     if not isinstance(p, int | float):
         raise Untraceable("a tensor to the power of a tensor")
-    if p == 0 or p < 0:
-        return x.ones_like() if p == 0 else 1 / x**-p
-    if p == int(p) <= 64:
-        return reduce(OPS["mul"], [x] * int(p))
-    return x.sqrt() if p == 0.5 else _signed_power(x, p)
-
-
-def _signed_power(x: Traced, p: float) -> Traced:
+    if _is_mask(x):
+        x = x.float()
+    if p == 0:
+        return x.ones_like()
+    if p < 0:
+        return 1 / x**-p
+    if p == 0.5:
+        return x.sqrt()
     if p != int(p):
         return (p * x.log()).exp()
+    if p <= 64:
+        return reduce(OPS["mul"], [x] * int(p)).clone()
     return (p * x.abs().log()).exp() * (x.sign() if p % 2 else 1)
 
 
 @op("clamp", "clip")
 def _clamp(x: Traced, min: Any = None, max: Any = None) -> Traced:
-    x = x if min is None else x.maximum(min)
-    return x if max is None else x.minimum(max)
+    if min is not None:
+        x = apply("maximum", x, min)
+    if max is not None:
+        x = apply("minimum", x, max)
+    return x
+
+
+def _extreme(name: str, x: Any, other: Any = None, *rest: Any, **named: Any) -> Traced:
+    """`max` and `min` can be traced where they return no indices."""
+    if isinstance(other, int) or rest or named:
+        raise Untraceable(f"{name} with indices, which a{name} does without")
+    return OPS[f"a{name}"](x) if other is None else OPS[f"{name}imum"](x, other)
 
 
 @op("mean")
 def _mean(x: Traced, dim: Dims = None, keepdim: bool = False) -> Traced:
-    return x.sum(dim, keepdim) / _count(x, dim)
+    return x.sum(dim, keepdim).div(_count(x, dim))
 
 
 def _count(x: Traced, dim: Dims) -> int:
@@ -175,28 +241,43 @@ def _count(x: Traced, dim: Dims) -> int:
 
 @op("var")
 def _var(
-    x: Traced, dim: Dims, unbiased: bool = True, keepdim: bool = False, *, correction: Any = None
+    x: Any, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: Any = None
 ) -> Traced:
+    if isinstance(dim, bool):  # torch reads that as `unbiased`
+        return _var(x, None, dim)
     freedom = _count(x, dim) - (unbiased if correction is None else correction)
-    return (x - x.mean(dim, True)).square().sum(dim, keepdim) / freedom
+    return (x - x.mean(dim, True)).square().sum(dim, keepdim) / max(freedom, 0)
 
 
 @op("norm")
 def _norm(x: Traced, p: Any = "fro", dim: Dims = None, keepdim: bool = False, **unset: Any) -> Traced:
-    if p != "fro" and (p != 2 or len(_axes(x, dim)) > 1) or any(unset.values()):  # noqa: RUF021
+    euclidean = p in ("fro", None) or (p == 2 and len(_axes(x, dim)) < 2)
+    if not euclidean or any(value is not None for value in unset.values()):
         raise Untraceable("a norm other than the Euclidean one")
     return x.square().sum(dim, keepdim).sqrt()
 
 
 @op("logsumexp")
-def _logsumexp(x: Traced, dim: Dims, keepdim: bool = False) -> Traced:
-    return (x - x.amax(dim, True)).exp().sum(dim, keepdim).log() + x.amax(dim, keepdim)
+def _logsumexp(x: Any, dim: Dims, keepdim: bool = False) -> Traced:
+    def shift(keepdim: bool) -> Any:
+        largest = x.amax(dim, keepdim)
+        return largest.where(largest.isfinite(), 0)  # ∞ − ∞ would be NaN
+
+    return (x - shift(True)).exp().sum(dim, keepdim).log() + shift(keepdim)
 
 
 @op("log_softmax")
-def _log_softmax(x: Traced, dim: int, dtype: None = None, _stacklevel: int = 0) -> Traced:
-    x = x.to(dtype or x.dtype) - x.amax(dim, True)
+def _log_softmax(x: Any, dim: int, dtype: Any = None, _stacklevel: int = 0) -> Any:
+    x = x.to(dtype or x.dtype)
+    x = x - x.amax(dim, True)
     return x - x.exp().sum(dim, True).log()
+
+
+@op("softmax")
+def _softmax(x: Any, dim: int, dtype: Any = None, _stacklevel: int = 0) -> Traced:
+    x = x.to(dtype or x.dtype)
+    odds = (x - x.amax(dim, True)).exp()
+    return odds / odds.sum(dim, True)
 
 
 @op("gelu")
@@ -206,10 +287,26 @@ def _gelu(x: Any, approximate: str = "none") -> Traced:
     return x / 2 * (1 + (x / math.sqrt(2)).erf())
 
 
+@op("softplus")
+def _softplus(x: Any, beta: float = 1, threshold: float = 20) -> Traced:
+    scaled = beta * x
+    return x.where(scaled > threshold, (scaled.relu() + (-scaled.abs()).exp().log1p()) / beta)
+
+
+@op("lerp")
+def _lerp(x: Any, end: Any, weight: Any) -> Traced:
+    """Like torch, start from the nearer end, so that a weight of 1 gives `end` exactly."""
+    from_start = x + weight * (end - x)
+    from_end = end - (1 - weight) * (end - x)
+    if isinstance(weight, Real):
+        return from_start if abs(weight) < 0.5 else from_end  # type: ignore[operator]
+    return _where(from_start, weight.abs() < 0.5, from_end)
+
+
 @op("nan_to_num")
-def _nan_to_num(x: Traced) -> Traced:
+def _nan_to_num(x: Any, nan: float = 0.0) -> Traced:
     largest = torch.finfo(x.dtype).max
-    return x.where(x == x, 0).clamp(-largest, largest)
+    return x.where(x == x, nan).clamp(-largest, largest)
 
 
 def _pure(function: Callable[..., Traced]) -> Callable[..., Traced]:
@@ -223,38 +320,46 @@ def _pure(function: Callable[..., Traced]) -> Callable[..., Traced]:
     return call
 
 
-OPS.update(
-    truediv=OPS["div"],
-    pos=lambda x: x,
-    clone=lambda x: x,
-    detach=lambda x: x,
-    contiguous=lambda x: x,
-    size=lambda x, dim=None: x.shape if dim is None else x.shape[dim],
-    dim=lambda x: x.ndim,
-    float=lambda x: x.to(torch.float32),
-    double=lambda x: x.to(torch.float64),
-    zeros_like=lambda x: x.full_like(0),
-    ones_like=lambda x: x.full_like(1),
-    new_zeros=lambda x, shape: x.new_full(shape, 0),
-    new_ones=lambda x, shape: x.new_full(shape, 1),
-    square=lambda x: x * x,
-    reciprocal=lambda x: 1 / x,
-    clamp_min=lambda x, min: x.maximum(min),
-    clamp_max=lambda x, max: x.minimum(max),
-    masked_fill=lambda x, mask, value: x.where(~mask, value),
-    lerp=lambda x, end, weight: x + weight * (end - x),
-    isnan=lambda x: x != x,
-    sinh=lambda x: (x.expm1() - (-x).expm1()) / 2,
-    cosh=lambda x: (x.exp() + (-x).exp()) / 2,
-    std=lambda x, *args, **named: x.var(*args, **named).sqrt(),
-    vector_norm=lambda x, ord=2, dim=None, keepdim=False: x.norm("fro" if ord == 2 else None, dim, keepdim),
-    matrix_norm=lambda x, ord="fro", dim=(-2, -1), keepdim=False: x.norm(ord, dim, keepdim),
-    softmax=lambda *args, **named: _log_softmax(*args, **named).exp(),
-    softplus=lambda x, beta=1: x.relu() + (-(beta * x).abs()).exp().log1p() / beta,
-    log_sigmoid=lambda x: -(-x).softplus(),
-    relu=_pure(lambda x: x.maximum(0)),
-    silu=_pure(lambda x: x * x.sigmoid()),
-    mish=_pure(lambda x: x * x.softplus().tanh()),
-    elu=_pure(lambda x, alpha=1: x.where(x > 0, alpha * x.expm1())),
-    leaky_relu=_pure(lambda x, negative_slope=0.01: x.where(x > 0, negative_slope * x)),
-)
+_ONE_LINERS: dict[str, Callable[..., Any]] = {
+    "torch.where": lambda condition, x, other: _where(x, condition, other),
+    "truediv": OPS["div"],
+    "pos": lambda x: x,
+    "contiguous": lambda x: x,
+    "clone": lambda x: x.like(x.node),
+    "detach": lambda x: x.view_of(x.node),
+    "t": lambda x: x.transpose(0, 1),
+    "size": lambda x, dim=None: x.shape if dim is None else x.shape[dim],
+    "numel": lambda x: math.prod(x.shape),
+    "dim": lambda x: x.ndim,
+    "float": lambda x: x.to(torch.float32),
+    "double": lambda x: x.to(torch.float64),
+    "bool": lambda x: x.to(torch.bool),
+    "zeros_like": lambda x, *, dtype=None: x.full_like(0, dtype=dtype),
+    "ones_like": lambda x, *, dtype=None: x.full_like(1, dtype=dtype),
+    "new_zeros": lambda x, shape: x.new_full(shape, 0),
+    "new_ones": lambda x, shape: x.new_full(shape, 1),
+    "square": lambda x: x**2,
+    "reciprocal": lambda x: 1 / x,
+    "max": partial(_extreme, "max"),
+    "min": partial(_extreme, "min"),
+    "any": lambda x, dim=None, keepdim=False: x.bool().amax(dim, keepdim),
+    "all": lambda x, dim=None, keepdim=False: x.bool().amin(dim, keepdim),
+    "clamp_min": lambda x, min: _clamp(x, min=min),
+    "clamp_max": lambda x, max: _clamp(x, max=max),
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: x.abs() == math.inf,
+    "isfinite": lambda x: x.abs() < math.inf,
+    "sinh": lambda x: (x.expm1() - (-x).expm1()) / 2,
+    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "std": lambda x, *args, **named: x.var(*args, **named).sqrt(),
+    "vector_norm": lambda x, ord=2, dim=None, keepdim=False: x.norm("fro" if ord == 2 else ord, dim, keepdim),
+    "matrix_norm": lambda x, ord="fro", dim=(-2, -1), keepdim=False: x.norm(ord, dim, keepdim),
+    "log_sigmoid": lambda x: x.clamp(max=0) - (-x.abs()).exp().log1p(),
+    "relu": _pure(lambda x: x.maximum(0)),
+    "silu": _pure(lambda x: x * x.sigmoid()),
+    "mish": _pure(lambda x: x * x.softplus().tanh()),
+    "elu": _pure(lambda x, alpha=1: x.where(x > 0, alpha * x.expm1())),
+    "leaky_relu": _pure(lambda x, negative_slope=0.01: x.where(x > 0, negative_slope * x)),
+}
+for _name, _function in _ONE_LINERS.items():
+    register(_name, _function)

@@ -34,3 +34,9 @@ def evaluate(threads):
         return held["out"], expected
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _tests_count_as_our_code(monkeypatch):
+    """So their graphs go through every pass, and no guard hides a wrong op behind a direct call."""
+    monkeypatch.setattr("bpexp.engine.tracing.OUR_CODE", ("bpexp.", "tests.engine."))

@@ -1,6 +1,10 @@
-"""The only pass that changes rounding. It looks at nothing but a node and its arguments."""
+"""The only pass that changes rounding. It looks at nothing but a node and its arguments.
+
+It leaves a user's arithmetic as written, since that may count on x / x being 1, or on x · x − x · x being 0.
+"""
 
 from bpexp.engine.graph import Graph, Node
+from bpexp.engine.tracing import AS_WRITTEN
 
 
 def contract(graph: Graph) -> Graph:
@@ -9,14 +13,17 @@ def contract(graph: Graph) -> Graph:
 
 def _reciprocal(graph: Graph, node: Node) -> Node | None:
     """Dividing takes twenty times as long as multiplying, so a divisor that is repeated is inverted once."""
-    if node.op != "div" or (divisor := node.args[1]).shape == node.shape or divisor.op == "constant":
+    if node.op != "div" or node.value == AS_WRITTEN:
+        return None
+    divisor = node.args[1]
+    if divisor.shape == node.shape or divisor.op == "constant":
         return None
     inverse = graph.elementwise("div", graph.constant(1, node.dtype), divisor)
     return graph.elementwise("mul", node.args[0], inverse)
 
 
 def _multiply_add(graph: Graph, node: Node) -> Node | None:
-    if node.op not in ("add", "sub"):
+    if node.op not in ("add", "sub") or node.value == AS_WRITTEN:
         return None
     left, right = node.args
     if right.op == "mul":
