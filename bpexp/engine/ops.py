@@ -82,7 +82,7 @@ def _reduce(name: str, x: Traced, dim: Dims = None, keepdim: bool = False) -> Tr
 
 for _names, _family in ((UNARY, _unary), (BINARY, _binary), (COMPARISONS, _compare), (REDUCTIONS, _reduce)):
     for _name in _names:
-        register(_name, partial(_family, _name))  # type: ignore[arg-type]
+        register(_name, partial(_family, _name))
 for _operator, _name in (("and", "logical_and"), ("or", "logical_or"), ("invert", "logical_not")):
     op(_operator, _name)(partial(_logic, _name))
 
@@ -179,6 +179,20 @@ def _squeeze(x: Traced, dim: int) -> Traced:
     if x.node.shape[axis] > 1:
         return x.view_of(x.node)
     return x.view_of(x.node, tuple(kept for kept in x.axes if kept != axis))
+
+
+@op("reshape", "view")
+def _reshape(x: Traced, *shape: Any) -> Traced:
+    """Add or drop leading axes of length 1. Any other reshape would move a matrix's entries."""
+    wanted = list(shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape)
+    if not x.stacked:
+        while x.ndim > len(wanted) and x.node.shape[x.axes[0]] == 1:
+            x = x.squeeze(0)
+        while x.ndim < min(len(wanted), 2):
+            x = x.unsqueeze(0)
+    if wanted != [1] * x.stacked + [x.node.shape[axis] for axis in x.axes]:
+        raise Untraceable("reshape")
+    return x.view_of(x.node)
 
 
 @op("stack")

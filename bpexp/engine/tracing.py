@@ -162,9 +162,13 @@ def _graph_of(values: Sequence[Any]) -> Any:
 def _called_by_user() -> bool:
     """Tell whether the op that is being noted was written outside bpexp."""
     frame: Any = sys._getframe()
-    while (module := frame.f_globals.get("__name__") or "").startswith(_PLUMBING):
+    while _module_of(frame).startswith(_PLUMBING) or frame.f_code.co_name == "__torch_function__":
         frame = frame.f_back
-    return not module.startswith(OUR_CODE)
+    return not _module_of(frame).startswith(OUR_CODE)
+
+
+def _module_of(frame: Any) -> str:
+    return frame.f_globals.get("__name__") or ""
 
 
 def _as_refusal(error: Exception) -> Untraceable:

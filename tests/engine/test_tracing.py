@@ -111,6 +111,7 @@ def test_columns_are_taken_from_a_table_alone():
         lambda x: x / x.norm() + x.mean() - x.max() + x.std() / x.numel(),
         lambda x: x @ x.T @ x / torch.stack([x.sum(), x.abs().min(), x.square().sum()]).norm(),
         lambda x: x - x.mean(0) + x.sum(1).unsqueeze(1) + (x.mT - x.amax(1)).t(),
+        lambda x: x * 0.9 ** x.norm().reshape(1, 1).reshape(()) + x.sum(0, True).view(7) + x.reshape(x.shape),
     ],
 )
 def test_one_network_may_be_seen_without_the_axis_of_runs(evaluate, function):
