@@ -28,6 +28,6 @@ hydra:
       Train one network, or with -m every combination of comma lists and ranges.
 
         bpexp train data=digits depth=2 lr=0.3
-        bpexp sweep depth=1,2,4 loss=cross_entropy,squared_error 'seed=range(5)' out=study
+        bpexp sweep depth=1,2,4 loss=cross_entropy,squared_error "seed=range(5)" out=study
 
       Below, null means that the default follows the data, the optimizer or the schedule.

@@ -25,12 +25,13 @@ COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> int:
-    if argv is None:  # the process is ours, and collecting garbage among torch's imports only takes time
-        argv = sys.argv[1:]
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # redirected on Windows, it may have no δ
+    if argv is None:
+        argv = _take_over_process()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Redirected on Windows, it would get a code page that has no δ.
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     command = _parser().parse_args(argv[:1]).command
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
@@ -49,6 +50,17 @@ def main(argv: list[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, previous)
 
 
+def _take_over_process() -> list[str]:
+    """Set up a process that runs nothing but this command, and return its arguments."""
+    gc.set_threshold(50_000)  # collecting garbage among torch's imports only takes time
+    atexit.register(gc.freeze)
+    if os.name != "nt":
+        return sys.argv[1:]
+    from bpexp.config.quoting import from_cmd_exe
+
+    return from_cmd_exe(sys.argv[1:])
+
+
 def _terminate(number: int, frame: object) -> None:
     raise KeyboardInterrupt(number)
 
@@ -59,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
         usage="bpexp COMMAND [arguments]",
         description="Experiments on hand-written backpropagation, checked against autograd.\n\n"
         + "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items()),
-        epilog="example:\n  bpexp sweep depth=1,2 loss=cross_entropy,squared_error lr=0.1,1 'seed=range(5)'",
+        epilog='example:\n  bpexp sweep depth=1,2 loss=cross_entropy,squared_error lr=0.1,1 "seed=range(5)"',
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see bpexp COMMAND --help")

@@ -15,7 +15,7 @@ from bpexp.errors import InputError, unknown
 Arms = dict[str, dict[str, Any]]
 
 _SHARED = ("seed", "arms", "experiment", *OPTION_KEYS)
-_FORM = "Write 'arms={a:{loss:cross_entropy,output:softmax},b:{loss:squared_error,output:linear}}'."
+_FORM = 'Write "arms={a:{loss:cross_entropy,output:softmax},b:{loss:squared_error,output:linear}}".'
 
 
 def read_arms(given: object) -> Arms:

@@ -37,7 +37,7 @@ def parse(text: str) -> Override:
     except HydraException as error:
         reason = str(error).splitlines()[0]
         raise InputError(
-            f"cannot read the override {text!r}: {reason}\nWrite key=value, key=a,b,c or 'key=range(5)'."
+            f'cannot read the override {text!r}: {reason}\nWrite key=value, key=a,b,c or "key=range(5)".'
         ) from None
 
 

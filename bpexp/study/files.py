@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ NAMES = ("runs.csv", "sweeps", "data", "stacks", "tensorboard", "errors", "repor
 
 _NUMBERED = re.compile(r"([0-9]{6}|[1-9][0-9]{6,})(\.json|\.checkpoint|\.safetensors)")
 _PARTIAL = ".bpexp-partial"
+_WAITS = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)  # seconds between the tries at a file that is held open
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Folder:
         """Those that a killed command left half written."""
         for folder in (self.path, *(self.path / name for name in ("sweeps", "data", "stacks", "errors"))):
             for path in folder.glob(f"{_PARTIAL}*"):
-                path.unlink(missing_ok=True)
+                remove_file(path)
 
     def require_study(self) -> int:
         """Returns its format."""
@@ -72,6 +74,20 @@ class Folder:
         return found
 
 
+def patiently(action: Callable[[], T]) -> T:
+    """Try again for two seconds. Windows denies access to a file while a virus scanner or a reader has it."""
+    for seconds in _WAITS:
+        try:
+            return action()
+        except PermissionError:
+            time.sleep(seconds)
+    return action()
+
+
+def remove_file(path: Path) -> None:
+    patiently(lambda: path.unlink(missing_ok=True))
+
+
 def replace_file(path: Path, content: bytes, durable: bool = False) -> None:
     """Whenever the process dies, the file is the old or the new one. If `durable`, after a power cut too."""
     path.parent.mkdir(exist_ok=True)
@@ -82,9 +98,9 @@ def replace_file(path: Path, content: bytes, durable: bool = False) -> None:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(path)
+        patiently(lambda: partial.replace(path))
     finally:
-        partial.unlink(missing_ok=True)
+        remove_file(partial)
 
 
 def write_json(path: Path, content: Any, durable: bool = False) -> None:
@@ -111,7 +127,7 @@ def unsealed(stored: dict[str, Any]) -> dict[str, Any]:
 
 def read_json(path: Path, parse: Callable[[Any], T], remedy: str) -> T:
     try:
-        return parse(json.loads(path.read_bytes()))
+        return parse(json.loads(patiently(path.read_bytes)))
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged(path, error, remedy) from None
 

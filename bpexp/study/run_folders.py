@@ -4,9 +4,11 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from bpexp.config.run_config import Run
+from bpexp.study.files import patiently, remove_file
 from bpexp.study.hparams import Settings
 from bpexp.study.names import RUN_NAME, could_label, labels
 
@@ -40,16 +42,18 @@ class RunFolders:
                     found[match["id"]].append(match)
         names = {}
         for run in earlier:
-            matches, name = found.get(run.id, ()), self._name(run) if run.id in kept else ""
-            if any(match[0] == name for match in matches):
+            matches = found.get(run.id, ())
+            name = self._name(run) if run.id in kept else None
+            if name and any(match[0] == name for match in matches):
                 names[run.id] = name
-            elif own := [
-                match[0] for match in matches if could_label(match["label"], rows[run.config.digest])
-            ]:
-                if name:
-                    names[run.id] = (self._root / min(own)).rename(self._root / name).name
-                else:
-                    _remove(self._root / min(own))
+                continue
+            settings = rows[run.config.digest]
+            ours = [self._root / match[0] for match in matches if could_label(match["label"], settings)]
+            if ours and name:
+                patiently(partial(min(ours).rename, self._root / name))
+                names[run.id] = name
+            elif ours:
+                _remove(min(ours))
         if folders := sorted(names.values()):
             holders = (name for name in folders if os.path.lexists(f"{self._prefix}{name}/{COLUMNS_FILE}"))
             self._place_columns(self._root / next(holders, folders[0]))
@@ -63,7 +67,8 @@ class RunFolders:
         except FileExistsError:
             for file in Path(path).glob(EVENT_FILES):
                 if file.name != COLUMNS_FILE:
-                    os.truncate(file, 0)  # were it deleted, TensorBoard's Python loader would never move on
+                    # Were it deleted, TensorBoard's Python loader would never move on.
+                    patiently(partial(os.truncate, file, 0))
         if self._columns:
             self._place_columns(Path(path))
         return path
@@ -74,14 +79,14 @@ class RunFolders:
     def _place_columns(self, folder: Path) -> None:
         path = folder / COLUMNS_FILE
         if not path.exists() or path.read_bytes() != self._columns:
-            path.unlink(missing_ok=True)  # the fast loader has it open, and would read on from mid-record
+            remove_file(path)  # the fast loader has it open, and would read on from mid-record
             path.write_bytes(self._columns)
         self._columns = b""
 
 
 def append_to(path: str, content: bytes) -> None:
     """In three system calls, where `open` makes seven."""
-    file = os.open(path, _APPEND, 0o666)
+    file = patiently(lambda: os.open(path, _APPEND, 0o666))
     try:
         while content:
             content = content[os.write(file, content) :]
@@ -92,6 +97,6 @@ def append_to(path: str, content: bytes) -> None:
 def _remove(folder: Path) -> None:
     """Left by an interrupted sweep, and no row of runs.csv. Resuming writes its events anew."""
     for path in folder.glob(EVENT_FILES):
-        path.unlink()
+        remove_file(path)
     with suppress(OSError):  # a user's own files keep it
         folder.rmdir()

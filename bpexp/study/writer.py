@@ -20,7 +20,7 @@ from bpexp.study.checkpoints import load_checkpoint, save_checkpoint
 from bpexp.study.continuing import Predecessors
 from bpexp.study.datasets import save_info
 from bpexp.study.events import EventLog
-from bpexp.study.files import FORMAT, NAMES, Folder, read_json, replace_file, write_json
+from bpexp.study.files import FORMAT, NAMES, Folder, read_json, remove_file, replace_file, write_json
 from bpexp.study.index import Entry, Index, Sources
 from bpexp.study.run_table import RunTable
 from bpexp.training.log_config import LogConfig
@@ -140,9 +140,9 @@ class StudyWriter:
     def discard(self, plan: Plan) -> None:
         """Forget a stack, unless it has results. Its runs go into others."""
         if self.index.unfinished.pop(plan.number, None):
-            self.folder.checkpoint(plan.number).unlink(missing_ok=True)
-            self.folder.outcome(plan.number).unlink(missing_ok=True)
-            self.folder.plan(plan.number).unlink()
+            remove_file(self.folder.checkpoint(plan.number))
+            remove_file(self.folder.outcome(plan.number))
+            remove_file(self.folder.plan(plan.number))
         self._histories.pop(plan.number, None)
 
     def resume(self, plan: Plan) -> State | None:
@@ -166,7 +166,7 @@ class StudyWriter:
         save_checkpoint(self.folder.outcome(plan.number), plan, progress.state, history, durable=True)
         for run in plan.runs:
             if run.id in self.index.finished:  # it may have raised before
-                self.folder.traceback(run.id).unlink(missing_ok=True)
+                remove_file(self.folder.traceback(run.id))
         self._finish(plan, progress.results)
 
     def fail(self, plan: Plan, summary: str, traceback: str) -> None:
@@ -216,7 +216,7 @@ class StudyWriter:
 
     def _finish(self, plan: Plan, results: list[Result]) -> None:
         self.index.store(plan, self._sweep, results)  # from here on the stack counts as finished
-        self.folder.checkpoint(plan.number).unlink(missing_ok=True)
+        remove_file(self.folder.checkpoint(plan.number))
         del self._histories[plan.number]
         self._table.maybe(self._write_table)
 

@@ -20,7 +20,7 @@ ConfigStore.instance().store(group="hydra/launcher", name="bpexp", node=BatchLau
 
 
 class BatchLauncher(Launcher):
-    """Calls the task function's `batch` attribute with the jobs' settings, and whether that is all."""
+    """Calls the task function's `batch` with the jobs, whether they are all, and Hydra's choices."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         from bpexp.config.compose import HydraComposer
@@ -28,12 +28,14 @@ class BatchLauncher(Launcher):
         self.task: Any = task_function
         hydra = config.hydra
         self.whole = hydra.sweeper._target_.endswith(".GridSweeper")
+        self.choices = hydra.runtime.choices
         self.composer = HydraComposer(
             hydra_context.config_loader, hydra.job.config_name, hydra.overrides.hydra
         )
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        values = self.task.batch(self.composer.jobs(job_overrides, initial_job_idx), self.whole)
+        jobs = self.composer.jobs(job_overrides, initial_job_idx)
+        values = self.task.batch(jobs, self.whole, self.choices)
         return [
             JobReturn(overrides=overrides, status=JobStatus.COMPLETED, _return_value=value)
             for overrides, value in zip(job_overrides, values, strict=True)

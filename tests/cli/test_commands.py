@@ -64,8 +64,16 @@ def test_train_is_one_run_and_with_m_a_sweep_without_a_report(run, tmp_path):
 def test_hydras_own_launcher_and_sweeper_drive_it_too(run, stock):
     grid = "lr=0.1,0.3", "epochs=2", "dtype=float64", "report=false"
     assert run("sweep", *grid, "out=ours")[0] == run("sweep", *grid, stock, "out=stock")[0] == 0
+    assert stock in bpexp.load("stock").latest.overrides
     ours, theirs = bpexp.load("ours").latest_runs, bpexp.load("stock").latest_runs
     assert theirs.val_loss.tolist() == pytest.approx(ours.val_loss.tolist(), abs=1e-12)
+
+
+def test_a_sweeper_that_an_experiment_chose_is_recorded(run, tmp_path):
+    (folder := tmp_path / "mine" / "experiment").mkdir(parents=True)
+    (folder / "stock.yaml").write_text("# @package _global_\ndefaults:\n  - override /hydra/sweeper: basic\n")
+    assert run("sweep", "experiment=stock", "epochs=1", "report=false", "--config-dir", "mine")[0] == 0
+    assert "hydra/sweeper=basic" in bpexp.load("study").latest.overrides
 
 
 def test_a_run_returns_its_validation_error_and_infinity_if_it_diverges(run, monkeypatch):
@@ -190,7 +198,7 @@ def test_help_doesnt_import_torch(argv):
 def test_commands_print_in_any_encoding(run, monkeypatch, encoding):
     pets(["cat", "犬", "고양이"]).to_csv("pets.csv", index=False)
     run("train", "data=file", "data.path=pets.csv")
-    for argv, expected in (("explain", "BP1"), ("predict study pets.csv", "고양이")):
+    for argv, expected in (("explain", "δ"), ("predict study pets.csv", "고양이")):
         with monkeypatch.context() as patch:
             patch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), encoding, write_through=True))
             assert main(argv.split()) == 0

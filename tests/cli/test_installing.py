@@ -34,16 +34,18 @@ def test_an_installed_copy_sweeps_natively_without_a_compiler(tmp_path, source):
         pytest.skip("not a git checkout")
     home = tmp_path / "env"
     venv.create(home)
-    python = home / "bin" / "python"
+    paths = sysconfig.get_paths("venv", {"base": home, "platbase": home})
+    programs = Path(paths["scripts"])
+    python = programs / "python"
     # The dependencies are borrowed. A folder named in a .pth file has its own .pth files ignored, and with
     # them the editable install.
-    (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    Path(paths["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     call(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", package)
 
     assert call(python, "-c", "import bpexp; print(bpexp.__file__)", cwd=tmp_path).startswith(str(home))
     small = "depth=1,2", "lr=1,3", "seed=0,1", "epochs=2", "engine=native", "device=cpu"
     kernels = tmp_path / "kernels"
-    bare = {"PATH": str(home / "bin"), "BPEXP_CACHE": str(kernels)}  # Python and bpexp are its only programs
-    out = call(home / "bin" / "bpexp", "sweep", "experiment=depth_vs_loss", *small, cwd=tmp_path, **bare)
+    bare = {"PATH": str(programs), "BPEXP_CACHE": str(kernels)}  # Python and bpexp are its only programs
+    out = call(programs / "bpexp", "sweep", "experiment=depth_vs_loss", *small, cwd=tmp_path, **bare)
     assert any(kernels.iterdir())
     assert "16 runs: 16 done" in out and (tmp_path / "study" / "report" / "index.html").is_file()

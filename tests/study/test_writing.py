@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -44,11 +45,34 @@ def test_a_sweep_goes_on_while_runs_csv_is_held_open(train, out, monkeypatch, ca
     train("seed=0")
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", replace)
+        patch.setattr("bpexp.study.files._WAITS", ())
         patch.setattr("bpexp.study.writer._Pace.maybe", lambda self, write: write())
         assert len(train("depth=1,2,3", quiet=False).runs) == 3
     assert capsys.readouterr().err.count("runs.csv is behind") == 1 == len(pd.read_csv(out / "runs.csv"))
     train("depth=1,2,3")
     assert len(pd.read_csv(out / "runs.csv")) == 3
+
+
+def test_a_sweep_waits_for_files_that_a_scanner_holds_open(train, out, monkeypatch):
+    """As on Windows, the first two tries at changing each file or folder are denied."""
+    tries = Counter()
+
+    def held(real):
+        def change(path, *arguments, **options):
+            if str(path).startswith(str(out)) and ".bpexp-lock" not in str(path):
+                tries[real, str(path)] += 1
+                if tries[real, str(path)] % 3:
+                    raise PermissionError(13, "The file is being used by another process")
+            return real(path, *arguments, **options)
+
+        return change
+
+    monkeypatch.setattr("bpexp.study.files._WAITS", (0, 0))
+    for name in ("replace", "rename", "unlink"):
+        monkeypatch.setattr(Path, name, held(getattr(Path, name)))
+    train("depth=1,2")
+    assert list(train("optimizer=adam").runs.status) == ["done"] * 3
+    assert {real.__name__ for real, _ in tries} == {"replace", "rename", "unlink"}
 
 
 def test_runs_csv_is_the_table_of_runs(train, out):

@@ -53,9 +53,9 @@ def is_unfinished(setting: TunedSetting, pace: Pace, shorter: TunedSetting | Non
         return True
     if setting.perfect or not shorter.chosen:
         return False
-    return _is_better(
-        _mean_score(setting.chosen.values()), _mean_score(shorter.chosen.values()), setting.task
-    )
+    before = _mean_score(shorter.chosen.values())
+    after = _mean_score(setting.chosen.values())
+    return _is_better(after, before, setting.task)
 
 
 def highest_good_rate(setting: TunedSetting) -> float:

@@ -253,7 +253,7 @@ def _require_alone(jobs: Sequence[Job]) -> None:
         if {True, False} in is_auto.values():
             raise InputError(
                 f"{key}=auto can't be one value of a list.\nGive it alone, or compare it with a number as "
-                f"arms: 'arms={{tuned:{{{key}:auto}},fixed:{{{key}:1}}}}'"
+                f'arms: "arms={{tuned:{{{key}:auto}},fixed:{{{key}:1}}}}"'
             )
     runs = sum(FIRST_SIZE if job["lr"] == AUTO else 1 for job in jobs)
     if runs > MAX_RUNS:
