@@ -1,11 +1,10 @@
 # The keys and their defaults are in bpexp/config/schema.py; `bpexp train --cfg job` prints them.
 defaults:
   - schema
+  - runner
   - data: iris
   - _self_
   - experiment: null
-  - override hydra/sweeper: bpexp
-  - override hydra/launcher: bpexp
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

@@ -162,7 +162,7 @@ def _is_basic(text: str) -> bool:
 
 def _sets_nothing(config: dict[str, Any]) -> bool:
     """Whether conf/config.yaml leaves every value to the schema, as it does until someone edits it."""
-    groups = ["schema", {"data": "iris"}, "_self_", {"experiment": None}]
+    groups = ["schema", "runner", {"data": "iris"}, "_self_", {"experiment": None}]
     unswept = config.keys() == {"defaults", "hydra"} and "sweeper" not in config["hydra"]
     return unswept and [entry for entry in config["defaults"] if "hydra/" not in str(entry)] == groups
 
