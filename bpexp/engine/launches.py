@@ -46,7 +46,7 @@ def _normalised(graph: Graph, op: str, shifted: Node, axis: int) -> Node | None:
 
 
 def _sum_with_product(graph: Graph, node: Node, once: Once) -> Node | None:
-    if node.op not in ("add", "sub"):
+    if node.op not in ("add", "sub") or node.value == "as written":
         return None
     sign = 1 if node.op == "add" else -1
     for term, product in (node.args, node.args[::-1])[: 2 if sign == 1 else 1]:

@@ -36,7 +36,7 @@ _POLL = 0.5  # seconds between looks for new workers
 
 
 @dataclass(frozen=True, eq=False)
-class _Cargo:
+class _Payload:
     """What a worker keeps for one sweep. Dask drops it when the client leaves, however that happens."""
 
     datasets: dict[str, Dataset]
@@ -45,12 +45,14 @@ class _Cargo:
     engine: str = "auto"
 
     def __call__(self, job: bytes) -> bytes:
-        with _turn, torch_threads(1):
+        """On a worker: train a stack for a few seconds."""
+        with _process_lock, torch_threads(1):
             if self not in _workers:
                 threads = Threads(get_worker().state.nthreads)
                 worker = Worker(self.datasets, self.device, self.engine, threads)
                 _workers[self] = worker, pickle.loads(self.plugins)
-            (worker, plugins), (plan, state) = _workers[self], pickle.loads(job)
+            worker, plugins = _workers[self]
+            plan, state = pickle.loads(job)
             for plugin in plugins:  # every time: another sweep may use the same name
                 plugin.install()
             for number in worker.trainers.keys() - {plan.number}:  # it has gone on elsewhere
@@ -59,8 +61,8 @@ class _Cargo:
 
 
 # Torch's settings and the table of plug-ins belong to the process, so its threads take turns.
-_turn = threading.Lock()
-_workers = WeakKeyDictionary[_Cargo, tuple[Worker, list[Plugin]]]()
+_process_lock = threading.Lock()
+_workers = WeakKeyDictionary[_Payload, tuple[Worker, list[Plugin]]]()
 
 
 def _try_out(plugins: bytes) -> bool:
@@ -78,17 +80,22 @@ class Cluster:
         note: Callable[[str], None],
     ) -> None:
         """Reach the scheduler by its address or a client, wait for a worker, and see that all can train."""
-        self._cargo, self._note = _Cargo(datasets, pack(plugins)), note
-        self._client, self._ours = _connect(cluster), isinstance(cluster, str)
+        self._payload = _Payload(datasets, pack(plugins))
+        self._note = note
+        self._client = _connect(cluster)
+        self._owns_client = isinstance(cluster, str)
+        self._needs_gpus = False
         self._address = self._client.scheduler.address
         self._has_cuda: dict[str, bool] = {}
         """By address, the workers that passed inspection."""
         self._sent: dict[str, Future] = {}
+        """By address, the payload that each worker holds."""
         self._idle: list[str] = []
         self._busy: dict[Future, tuple[str, int]] = {}
+        """For each task under way, its worker and its stack's number."""
         self._done = SimpleQueue[Future]()
         self._undelivered: list[int] = []
-        self._next_look = 0.0
+        self._next_refresh = 0.0
         try:
             self.has_room()
         except BaseException as error:
@@ -100,23 +107,26 @@ class Cluster:
     def has_cuda(self) -> bool:
         return all(self._has_cuda.values())
 
-    def use(self, device: str, engine: str) -> None:
-        self._cargo = replace(self._cargo, device=device, engine=engine)
+    def use(self, device: str, engine: str, needs_gpus: bool) -> None:
+        """Choose how the workers train. With `needs_gpus`, a worker without a GPU is an error."""
+        self._payload = replace(self._payload, device=device, engine=engine)
+        self._needs_gpus = needs_gpus
         if problem := self._lacks_gpu():
             raise InputError(problem)
 
     def has_room(self) -> bool:
-        if not self._idle and time.monotonic() >= self._next_look:
-            self._look()
+        if not self._idle and time.monotonic() >= self._next_refresh:
+            self._refresh_workers()
         while not (self._idle or self._busy):
-            time.sleep(max(self._next_look - time.monotonic(), 0))
-            self._look()
+            time.sleep(max(self._next_refresh - time.monotonic(), 0))
+            self._refresh_workers()
             if not self._idle:
                 self._note(f"Waiting for a worker to join {self._address}. Ctrl-C stops.")
         return bool(self._idle)
 
     def submit(self, plan: Plan, state: State | None) -> None:
-        worker, job = self._idle.pop(), pickle.dumps((plan, state))
+        worker = self._idle.pop()
+        job = pickle.dumps((plan, state))
         try:
             future = self._start(worker, job)
         except Exception as error:
@@ -142,12 +152,12 @@ class Cluster:
     def close(self) -> None:
         for future in (*self._busy, *self._sent.values()):
             future.release()
-        if self._ours:
+        if self._owns_client:
             self._client.close()
 
     def _start(self, worker: str, job: bytes) -> Future:
         if worker not in self._sent:
-            self._sent[worker] = self._send_cargo(worker)
+            self._sent[worker] = self._send_payload(worker)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # a state is sent once and never shared
             # Left to itself, Dask would give a worker a stack for each of its threads.
@@ -158,14 +168,14 @@ class Cluster:
     def _lose(self, worker: str, error: Exception) -> None:
         """Dask raises all kinds of errors for a worker that has gone, depending on the moment."""
         self._sent.pop(worker, None)
-        self._look()
+        self._refresh_workers()
         self._note(f"Lost the worker {worker} ({type(error).__name__}). Its stack goes to another.")
 
-    def _send_cargo(self, worker: str) -> Future:
-        """Under a key of its own: Dask drops second copies of a key whenever no task is using them."""
-        return self._client.scatter([self._cargo], workers=[worker], hash=False)[0]
+    def _send_payload(self, worker: str) -> Future:
+        """Send it under a key of its own: Dask drops second copies of a key that no task is using."""
+        return self._client.scatter([self._payload], workers=[worker], hash=False)[0]
 
-    def _look(self) -> None:
+    def _refresh_workers(self) -> None:
         """Take on the workers that have joined, and forget those that have left."""
         try:
             if self._client.status != "running":
@@ -178,10 +188,10 @@ class Cluster:
                 f"lost the Dask scheduler at {self._address}.\nRepeat the command once it is back."
             ) from None
         self._has_cuda = {worker: cuda for worker, cuda in self._has_cuda.items() if worker in present}
-        self._sent = {worker: cargo for worker, cargo in self._sent.items() if worker in present}
+        self._sent = {worker: sent for worker, sent in self._sent.items() if worker in present}
         busy = {worker for worker, _ in self._busy.values()}
         self._idle = sorted(self._has_cuda.keys() - busy, key=self._sent.__contains__)  # the last goes first
-        self._next_look = time.monotonic() + _POLL
+        self._next_refresh = time.monotonic() + _POLL
         if problem := self._lacks_gpu():
             raise RunError(problem)
 
@@ -189,15 +199,20 @@ class Cluster:
         # Versions come first, by a function of Dask's own: a plug-in's bytecode can crash another Python.
         ours = _releases(get_versions(_PACKAGES))
         found = self._ask(workers, get_versions, _PACKAGES)
-        for worker, theirs in zip(found, map(_releases, found.values()), strict=True):
-            if wrong := [f"{k} {theirs[k]} (here: {ours[k]})" for k in ours if theirs[k] != ours[k]]:
+        for worker, versions in found.items():
+            wrong = []
+            for name, release in _releases(versions).items():
+                if release != ours[name]:
+                    wrong.append(f"{name} {release} (here: {ours[name]})")
+            if wrong:
                 raise RunError(
                     f"the worker {worker} has {', '.join(wrong)}.\nInstall the same versions everywhere."
                 )
-        self._has_cuda |= self._ask(list(found), _try_out, self._cargo.plugins) if found else {}
+        if found:
+            self._has_cuda |= self._ask(list(found), _try_out, self._payload.plugins)
 
     def _ask(self, workers: list[str], function: Callable[..., Any], argument: object) -> dict[str, Any]:
-        """The answers of the workers that can still be reached."""
+        """Call a function on these workers, and return the answers of those that can still be reached."""
         answers = self._client.run(function, argument, workers=workers, on_error="return")
         for worker, answer in answers.items():
             if isinstance(answer, Exception) and not isinstance(answer, OSError):
@@ -208,7 +223,7 @@ class Cluster:
         return {worker: answer for worker, answer in answers.items() if not isinstance(answer, OSError)}
 
     def _lacks_gpu(self) -> str | None:
-        if self._cargo.device != "cuda" or self.has_cuda():
+        if not self._needs_gpus or self.has_cuda():
             return None
         worker = next(worker for worker, cuda in self._has_cuda.items() if not cuda)
         return f"device=cuda needs a GPU on every worker, and {worker} has none.\nUse device=cpu."
@@ -218,12 +233,11 @@ def pack(plugins: Sequence[Plugin]) -> bytes:
     """Pickle plug-ins by value, with the user's modules that they refer to, so a worker needs no file."""
     homes = {type(plugin.part).__module__ for plugin in plugins}
     already = cloudpickle.list_registry_pickle_by_value()
-    modules = [
-        module
-        for name, module in list(sys.modules.items())
-        if type(module) is ModuleType and module.__name__ == name and name not in already
-        if name in homes or is_users(module)
-    ]
+    modules = []
+    for name, module in list(sys.modules.items()):
+        can_register = type(module) is ModuleType and module.__name__ == name and name not in already
+        if can_register and (name in homes or is_users(module)):
+            modules.append(module)
     try:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
@@ -256,7 +270,7 @@ def _connect(cluster: object) -> Client:
 
 
 def _releases(versions: dict[str, Any]) -> dict[str, str]:
-    """Without what makes no difference: Python's patch level, and torch's build, such as +cpu."""
+    """Strip from Dask's versions what makes no difference: Python's patch level, and a build like +cpu."""
     found = versions["packages"]
     releases = {name: (found[name] or "missing").partition("+")[0] for name in _PACKAGES}
     return {"Python": ".".join(found["python"].split(".")[:2]), **releases}

@@ -9,7 +9,7 @@ class Display:
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
         self.round = ""
-        """Of a search. Its bar takes this name, and goes when the round ends."""
+        """The name of a search's current round. Its bar takes this name, and goes when the round ends."""
         self._said: set[str] = set()
 
     def note(self, text: str) -> None:
@@ -20,7 +20,7 @@ class Display:
 
     @contextmanager
     def progress(self, runs: int, work: float) -> Iterator[Callable[[float, int], None]]:
-        """Yields a function to call with the work and the runs that were done since its last call."""
+        """Yield a function to call with the work and the runs that were done since its last call."""
         if self.quiet or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
             yield lambda *_: None
             return
@@ -28,9 +28,11 @@ class Display:
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
         title = self.round or "Training"
-        columns = title, BarColumn(), TaskProgressColumn(), f"{{task.fields[runs]:,}}/{runs:,} runs"
         with Progress(
-            *columns,
+            title,
+            BarColumn(),
+            TaskProgressColumn(),
+            f"{{task.fields[runs]:,}}/{runs:,} runs",
             TimeElapsedColumn(),
             console=Console(stderr=True),
             auto_refresh=False,

@@ -1,4 +1,4 @@
-"""Which runs train together."""
+"""Which runs train together: `group_runs` finds those that can, and `divide` sizes the stacks."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -9,11 +9,12 @@ from typing import Self
 from bpexp.config.keys import RunKeys, settings_in_force
 from bpexp.config.run_config import Run, RunConfig
 from bpexp.config.sizes import layer_sizes
+from bpexp.data.dataset import Dataset
 from bpexp.data.info import DatasetInfo
 from bpexp.sweeps.cost import GPU_SECONDS_A_LAYER, run_values, step_seconds
 
-_MAX_VALUES = {"cpu": 16_000_000, "cuda": 1_500_000_000}
-_SPREAD = 8  # stacks for a cluster, if the runs take this many seconds or more
+_MAX_VALUES = {"cpu": 16_000_000, "cuda": 1_500_000_000}  # that one stack holds
+_CLUSTER_STACKS = 8  # at least, if the runs take this many seconds or more
 _WORTH_A_STACK_FOR_EACH_LOSS = 1.0  # seconds: in a shared stack, every run computes every loss
 
 
@@ -25,7 +26,11 @@ class Grouping:
     info: DatasetInfo
 
     @property
-    def runs(self) -> int:
+    def runs(self) -> tuple[Run, ...]:
+        return tuple(run for group in self.groups for run in group)
+
+    @property
+    def size(self) -> int:
         return len(self.groups) * len(self.groups[0])
 
     @property
@@ -33,80 +38,103 @@ class Grouping:
         return self.groups[0][0].config
 
     @property
-    def shape(self) -> tuple[tuple[int, ...], int]:
-        """The layers' sizes, and a batch's rows."""
-        return layer_sizes(self.config, self.info), self.config.batch_rows(self.info.sizes[0])
+    def batch_rows(self) -> int:
+        return self.config.batch_rows(self.info.sizes[0])
+
+    def values(self) -> int:
+        """Estimate how many numbers the stack holds, with its curves."""
+        one_run = run_values(layer_sizes(self.config, self.info), self.batch_rows)
+        return self.size * (one_run + 20 * self.config.epochs)
 
     def seconds(self, device: str = "cpu") -> float:
-        """On one core or one GPU, with validation at about a third of training's cost for each row."""
+        """Estimate its time on one core or one GPU. A validation row costs a third of a training row."""
         train, val, _ = self.info.sizes
-        overhead = GPU_SECONDS_A_LAYER * (len(self.config.hidden) + 1) * (device == "cuda")
-        work = self.runs * step_seconds(*self.shape, device) * (1 + val / train / 3)
-        return self.config.epochs * self.config.steps(train) * (overhead + work)
+        sizes = layer_sizes(self.config, self.info)
+        step = self.size * step_seconds(sizes, self.batch_rows, device, self.config.dtype)
+        step *= 1 + val / train / 3
+        if device == "cuda":
+            step += GPU_SECONDS_A_LAYER * (len(sizes) - 1)
+        return self.config.epochs * self.config.steps(train) * step
 
     def by_loss(self) -> list[Self]:
-        """Itself alone if its seeds differ in their losses."""
-        losses = [[run.config.loss for run in group] for group in self.groups]
-        if any(own != losses[0] for own in losses):
+        """Split it into one grouping for each loss, unless its seeds differ in their losses."""
+        first, *others = ([run.config.loss for run in group] for group in self.groups)
+        if any(losses != first for losses in others):
             return [self]
-        return [self._with_loss(loss) for loss in dict.fromkeys(losses[0])]
+        return [self._with_loss(loss) for loss in dict.fromkeys(first)]
 
     def halves(self) -> list[Self]:
-        """Split between seeds if there are several: the runs of one seed share their batches."""
+        """Split it between seeds if there are several, since the runs of one seed share their batches."""
         if len(self.groups) > 1:
             middle = (len(self.groups) + 1) // 2
-            return [replace(self, groups=part) for part in (self.groups[:middle], self.groups[middle:])]
-        group, middle = self.groups[0], (self.runs + 1) // 2
-        return [replace(self, groups=(part,)) for part in (group[:middle], group[middle:])]
+            return [replace(self, groups=self.groups[:middle]), replace(self, groups=self.groups[middle:])]
+        (group,) = self.groups
+        middle = (len(group) + 1) // 2
+        return [replace(self, groups=(group[:middle],)), replace(self, groups=(group[middle:],))]
 
     def _with_loss(self, loss: str) -> Self:
         groups = tuple(tuple(run for run in group if run.config.loss == loss) for group in self.groups)
         return replace(self, groups=groups)
 
 
-def gather(runs: Iterable[Run], infos: Mapping[str, DatasetInfo]) -> list[Grouping]:
-    """As few groupings as hold the runs."""
-    by_seed: dict[tuple[object, int], list[Run]] = defaultdict(list)
-    structure, place = cache(_structure), cache(_place)
+def group_runs(runs: Iterable[Run], datasets: Mapping[str, Dataset]) -> list[Grouping]:
+    """Put the runs into as few groupings as possible, in an order that the command's wording can't change."""
+    structure_of = cache(_structure)
+    sort_key = cache(_sort_key)
+    by_seed: dict[tuple[int, str], list[Run]] = defaultdict(list)
     for run in runs:
-        by_seed[structure(run.config), run.seed].append(run)
-    groupings: dict[object, list[tuple[Run, ...]]] = defaultdict(list)
-    for (shared, _), group in sorted(by_seed.items(), key=lambda item: item[0][1]):
-        group.sort(key=lambda run: place(run.config))
-        groupings[shared, len(group)].append(tuple(group))
-    found = [Grouping(tuple(groups), infos[groups[0][0].config.data_id]) for groups in groupings.values()]
-    return sorted(found, key=lambda grouping: grouping.groups[0][0].id)  # however the command was worded
+        by_seed[run.seed, structure_of(run.config)].append(run)
+
+    by_size: dict[tuple[str, int], list[tuple[Run, ...]]] = defaultdict(list)
+    for (_, structure), group in sorted(by_seed.items()):
+        group.sort(key=lambda run: sort_key(run.config))
+        by_size[structure, len(group)].append(tuple(group))
+
+    groupings = []
+    for groups in sorted(by_size.values(), key=lambda groups: groups[0][0].id):
+        info = datasets[groups[0][0].config.data_id].info
+        groupings.append(Grouping(tuple(groups), info))
+    return groupings
 
 
 def divide(groupings: list[Grouping], device: str, for_cluster: bool = False) -> list[Grouping]:
-    """Stacks of a size that suits the device, the longest first. One machine's cores all share in each."""
-    total = sum(each.seconds() for each in groupings)
-    longest = max(total / _SPREAD, 1) if for_cluster and device == "cpu" else total
-    stacks, waiting = [], list[Grouping]()
-    for each in groupings:
-        apart = device == "cpu" and each.seconds() > _WORTH_A_STACK_FOR_EACH_LOSS
-        waiting += each.by_loss() if apart else [each]
-    while waiting:
-        each = waiting.pop()
-        values = each.runs * (run_values(*each.shape) + 20 * each.config.epochs)
-        if each.runs > 1 and (values > _MAX_VALUES[device] or each.seconds() > longest or each.config.random):
-            waiting += each.halves()
+    """Cut stacks of a size that suits the device, the longest first. A machine's cores all share in each."""
+    max_seconds = sum(grouping.seconds() for grouping in groupings)
+    if for_cluster and device == "cpu":
+        max_seconds = max(max_seconds / _CLUSTER_STACKS, 1)
+
+    waiting = []
+    for grouping in groupings:
+        if device == "cpu" and grouping.seconds() > _WORTH_A_STACK_FOR_EACH_LOSS:
+            waiting += grouping.by_loss()
         else:
-            stacks.append(each)
-    return sorted(stacks, key=lambda each: -each.seconds())
+            waiting.append(grouping)
+
+    stacks = []
+    while waiting:
+        stack = waiting.pop()
+        too_large = stack.values() > _MAX_VALUES[device] or stack.seconds() > max_seconds
+        if stack.size > 1 and (too_large or stack.config.random):  # torch's generator is seeded for one run
+            waiting += stack.halves()
+        else:
+            stacks.append(stack)
+    return sorted(stacks, key=Grouping.seconds, reverse=True)
 
 
-def _place(config: RunConfig) -> tuple[str, str]:
-    """In its group. Torch's rounding depends on it, so it mustn't follow the id, in which test rows count."""
+def _sort_key(config: RunConfig) -> tuple[str, str]:
+    """Order a seed's runs. Torch's rounding depends on it, so the id, in which test rows count, won't do."""
     return config.loss, repr(sorted(config.stored.items()))
 
 
 def _structure(config: RunConfig) -> str:
-    """What the runs of a stack have in common: all that shapes the graph of a step."""
-    declared, values = RunKeys.settings | settings_in_force(config.values), config.values
-    effects = [
-        values.get(key) if each.effect == "graph" else values[key] == each.default
-        for key, each in declared.items()
-        if each.effect != "number" and key in values
-    ]
+    """Describe what the runs of a stack have in common: all that shapes the graph of a step."""
+    values = config.values
+    effects = []
+    for key, setting in (RunKeys.settings | settings_in_force(values)).items():
+        if key not in values or setting.effect == "number":
+            continue
+        if setting.effect == "graph":
+            effects.append(values[key])
+        else:  # it matters only whether it is switched on
+            effects.append(values[key] == setting.default)
     return repr((effects, config.data_id, config.plugins))

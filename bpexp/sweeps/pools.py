@@ -13,30 +13,35 @@ from bpexp.training.devices import torch_threads
 from bpexp.training.records import Plan, Progress, State
 
 Outcome = Progress | Crash | None
-"""None if the worker died."""
+"""What came of a few seconds of training. It is None if the worker died."""
 
 _SWITCH_INTERVAL = 2e-4  # seconds that a thread back from native code may have to wait for the GIL
 
 
 class Pool(Protocol):
     def has_room(self) -> bool:
-        """Whether it can take a stack now. With no stack under way it always can."""
+        """Tell whether it can take a stack now. With no stack under way it always can."""
 
     def submit(self, plan: Plan, state: State | None) -> None:
         """Start a few seconds of training, on the worker that was freed last: it may still hold the stack."""
 
     def collect(self) -> tuple[int, Outcome]:
-        """Wait for any stack that was submitted. Returns its number, and what came of it."""
+        """Wait for any stack that was submitted. Return its number, and what came of it."""
 
     def close(self) -> None: ...
 
 
 class Local:
-    """A thread for each stack under way. It mostly waits for native code, which runs without the GIL, and
-    meanwhile the caller's thread writes the study."""
+    """This machine, with a thread for each stack under way.
+
+    Such a thread mostly waits for native code, which runs without the GIL. Meanwhile the caller's thread
+    writes the study.
+    """
 
     def __init__(self, worker: Worker, slots: int, threads_for_torch: int) -> None:
-        self._worker, self._slots, self._running = worker, slots, dict[Future[Outcome], int]()
+        self._worker = worker
+        self._slots = slots
+        self._running: dict[Future[Outcome], int] = {}
         # Once glibc has seen a block this large freed, it stops handing smaller ones back to the system,
         # where each of the checks' tensors would have to be fetched again page by page.
         np.empty(30 << 20, np.uint8)

@@ -3,9 +3,11 @@
 import gc
 import threading
 import traceback
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Self
 
 import torch
 
@@ -19,6 +21,8 @@ from bpexp.training.trainer import Trainer
 
 SECONDS = 2.0  # between a stack's checkpoints, and between updates of its curves
 
+_torch_generator_lock = threading.Lock()
+
 
 @dataclass(frozen=True)
 class Crash:
@@ -26,55 +30,68 @@ class Crash:
 
     summary: str
     traceback: str
+    out_of_memory: bool = False
 
-
-_torchs_generator = threading.Lock()
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        summary = f"{type(error).__name__}: {error}".splitlines()[0]
+        out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        return cls(summary, "".join(traceback.format_exception(error)), out_of_memory)
 
 
 class Worker:
-    """Its results depend on the arguments of `advance` alone; all that it keeps is a cache."""
+    """Trains stacks. Its results depend on the arguments of `advance` alone: all that it keeps is a cache."""
 
     def __init__(self, datasets: dict[str, Dataset], device: str, engine: str, threads: Threads) -> None:
-        self.datasets, self.engine, self.threads = datasets, engine, threads
+        self.datasets = datasets
         self.device = torch.device(device)
+        self.engine = engine
+        self.threads = threads
+        self.trainers: dict[int, Trainer] = {}
+        """The stacks that it left unfinished, by number."""
         self._split = {
             key: lru_cache(max(16, 10_000_000 // len(data.x)))(data.split) for key, data in datasets.items()
         }
-        self.trainers: dict[int, Trainer] = {}
-        """Of the stacks that it left unfinished."""
-        self._crashed = False
         self._setting_up: AbstractContextManager = threading.Lock()
         """The first stacks are set up one by one, so that one trains while the others' code is compiled."""
 
     def advance(self, plan: Plan, state: State | None) -> Progress | Crash:
-        """Several threads may call this at once, each for a stack of its own."""
-        trainer = self.trainers.pop(plan.number, None)
-        if self._crashed and self.device.type == "cuda":
-            # Memory may have run out. The exception's frames may still hold some, and while a graph is
-            # being captured the allocator can't fall back on its cache.
-            gc.collect()
-            torch.cuda.empty_cache()
-        self._crashed = False
+        """Train a stack on from `state`. Several threads may call this at once, each for its own stack."""
         try:
-            with ExitStack() as settings, full_precision(self.device), torch.no_grad():
-                if plan.config.random:
-                    settings.enter_context(_torchs_generator)
-                    gpus = [self.device] if self.device.type == "cuda" else []
-                    settings.enter_context(torch.random.fork_rng(gpus))
-                if not (trainer and state and (trainer.epoch, trainer.step) == (state.epoch, state.step)):
-                    with self._setting_up:
-                        trainer = self._start(plan, state)
-                    self._setting_up = nullcontext()
-                progress = trainer.advance(SECONDS)
+            with self._torch_settings(plan):
+                return self._train(plan, state)
         except (Exception, SystemExit) as error:
-            self._crashed = True
-            return Crash(f"{type(error).__name__}: {error}".splitlines()[0], traceback.format_exc())
+            crash = Crash.of(error)
+        if crash.out_of_memory:
+            gc.collect()  # the exception's frames may still hold the stack
+        return crash
+
+    def _train(self, plan: Plan, state: State | None) -> Progress:
+        trainer = self.trainers.pop(plan.number, None)
+        if not (trainer and state and (trainer.epoch, trainer.step) == (state.epoch, state.step)):
+            with self._setting_up:
+                trainer = self._start(plan, state)
+            self._setting_up = nullcontext()
+        progress = trainer.advance(SECONDS)
         if not progress.results:
             self.trainers[plan.number] = trainer
         return progress
 
     def _start(self, plan: Plan, state: State | None) -> Trainer:
-        key, name = plan.config.data_id, "torch" if plan.config.untraceable else self.engine
-        engine = engine_for(name, self.device, DTYPES[plan.config.dtype], self.threads)
-        splits = list(map(self._split[key], plan.seeds))
-        return Trainer(plan, self.datasets[key], splits, self.device, engine, CHECKS, state)
+        config = plan.config
+        engine_name = "torch" if config.untraceable else self.engine
+        engine = engine_for(engine_name, self.device, DTYPES[config.dtype], self.threads)
+        splits = [self._split[config.data_id](seed) for seed in plan.seeds]
+        return Trainer(plan, self.datasets[config.data_id], splits, self.device, engine, CHECKS, state)
+
+    @contextmanager
+    def _torch_settings(self, plan: Plan) -> Iterator[None]:
+        with ExitStack() as settings, full_precision(self.device), torch.no_grad():
+            gpus = []
+            if self.device.type == "cuda":
+                gpus.append(self.device)
+                settings.enter_context(torch.cuda.device(self.device))  # a new thread starts on GPU 0
+            if plan.config.random:
+                settings.enter_context(_torch_generator_lock)
+                settings.enter_context(torch.random.fork_rng(gpus))
+            yield

@@ -14,7 +14,7 @@ DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
 
 def cuda_works() -> bool:
-    """A GPU may be there, and this build of torch have no kernels for it."""
+    """Try a kernel: a GPU may be there, but be full, or have no kernels in this build of torch."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return torch.cuda.is_available() and bool(torch.ones(1, device="cuda").add_(1).item())
@@ -33,25 +33,31 @@ def require_cuda() -> None:
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Bring an array to the device without waiting for the work that is queued there."""
     tensor = torch.from_numpy(array)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
 
 
-class Pacer:
-    """Lets the host get only one call ahead of a GPU, so that its clock tells the GPU's progress."""
+class GpuSync:
+    """Lets the host get only one piece of work ahead of a GPU, so that its clock tells the GPU's progress."""
 
     def __init__(self, device: torch.device) -> None:
-        self._queues, self._marks = device.type == "cuda", list[torch.cuda.Event]()
+        self._device = device
+        self._previous: torch.cuda.Event | None = None
 
-    def end_epochs(self) -> None:
-        if self._queues:
-            self._marks.append(torch.cuda.current_stream().record_event())
-        if len(self._marks) > 1:
-            self._marks.pop(0).synchronize()
+    def wait(self) -> None:
+        """Wait for the work that was queued before the previous call."""
+        if self._device.type != "cuda":
+            return
+        latest = torch.cuda.current_stream(self._device).record_event()
+        if self._previous is not None:
+            self._previous.synchronize()
+        self._previous = latest
 
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """No TF32. The caller's setting comes back, and if it was inherited, it is inherited again."""
+    """Turn TF32 off. The caller's setting comes back, and if it was inherited, it is inherited again."""
     matmul = torch.backends.cuda.matmul
     if device.type != "cuda" or (before := matmul.fp32_precision) != "tf32":
         yield
@@ -67,7 +73,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    """On small tensors, torch's threads only wait for each other."""
+    """Limit torch's threads, which on small tensors only wait for each other."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     # MKL chooses its functions on first use, and two threads at once may get a coarser one.

@@ -13,7 +13,7 @@ from bpexp.data.dataset import Dataset, Split
 from bpexp.engine.loops import Engine
 from bpexp.streams import Stream, generator
 from bpexp.training.batches import balance
-from bpexp.training.devices import DTYPES, Pacer
+from bpexp.training.devices import DTYPES, GpuSync
 from bpexp.training.learning import Learner, Stretch
 from bpexp.training.log_config import next_after
 from bpexp.training.meters import Meters
@@ -61,7 +61,7 @@ class Trainer:
         self.meters = Meters(names, self.learner, self.scorer, self._by_seed("val"), len(self._evaluated))
         self._validates_all = chooses or plan.log_config.eval_every == 1
         self._log: dict[str, list[tuple[range, Tensor]]] = defaultdict(list)
-        self._pacer, self._seconds_an_epoch = Pacer(device), np.inf
+        self._gpu_sync, self._seconds_an_epoch = GpuSync(device), np.inf
         self._begun: Stretch | None = None
         """A long epoch that is under way."""
 
@@ -109,7 +109,7 @@ class Trainer:
             stretch.take(stop)
         else:
             self._measure(range(self.epoch + 1, stretch.epochs.stop + 1), stretch)
-        self._pacer.end_epochs()
+        self._gpu_sync.wait()
         self._seconds_an_epoch = (time.monotonic() - start) / len(stretch.epochs) * steps / (stop - first)
 
     def _next_epochs(self, seconds: float) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bpexp
-from bpexp.sweeps import running as sweep
+from bpexp.sweeps.placement import Placement
 
 PLUGIN = """
 import bpexp
@@ -33,7 +33,7 @@ def test_a_repeat_trains_nothing_and_starts_no_pool(folder, trained, monkeypatch
     folder.sweep("depth=1,2 seed=0,1 epochs=2")
     before = folder.files("stacks/*"), folder.files("tensorboard/*/*"), folder.rows()
     trained.clear()
-    monkeypatch.delattr(sweep, "_local_pool")
+    monkeypatch.delattr(Placement, "pool")
     folder.sweep("seed=1,0 depth=2,1 epochs=2 workers=2 device=auto")
     assert not trained
     assert (folder.files("stacks/*"), folder.files("tensorboard/*/*"), folder.rows()) == before

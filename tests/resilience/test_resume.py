@@ -117,7 +117,7 @@ def test_a_stop_before_any_one_file_is_replaced(folder, other, monkeypatch, trai
     """Even while planning."""
 
     def divide(layouts, *where):
-        return [half for layout in layouts for half in (layout.halves() if layout.runs > 1 else [layout])]
+        return [half for layout in layouts for half in (layout.halves() if layout.size > 1 else [layout])]
 
     def stop_before(count):
         calls, replace = itertools.count(), Path.replace
