@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from bpexp.engine.graph import Graph, Node
+from bpexp.engine.tracing import AS_WRITTEN
 
 Once = Callable[[Node], bool]
 """Whether a node has one use, and so goes away with it."""
@@ -28,7 +29,7 @@ def _matching(graph: Graph, rule: Callable[[Graph, Node, Once], Node | None]) ->
 def _whole_op(graph: Graph, node: Node, once: Once) -> Node | None:
     """Torch has one op each for a − a · a, for softmax and for its logarithm."""
     match node:
-        case Node("mul", (a, Node("sub", (Node("constant", value=1), same)))) if a is same:
+        case Node("mul", (a, Node("sub", (Node("constant", value=1), same), value=None))) if a is same:
             return graph.add("add_mul", (a, a, a), a.shape, a.dtype, -1)
         case Node("div", (Node("exp", (x,)) as odds, Node("sum", (same,), value=axis))) if odds is same:
             return _normalised(graph, "softmax", x, axis)
@@ -46,7 +47,7 @@ def _normalised(graph: Graph, op: str, shifted: Node, axis: int) -> Node | None:
 
 
 def _sum_with_product(graph: Graph, node: Node, once: Once) -> Node | None:
-    if node.op not in ("add", "sub") or node.value == "as written":
+    if node.op not in ("add", "sub") or node.value == AS_WRITTEN:
         return None
     sign = 1 if node.op == "add" else -1
     for term, product in (node.args, node.args[::-1])[: 2 if sign == 1 else 1]:

@@ -8,8 +8,10 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
+import simulated_gpu
 import torch
 
 import bpexp
@@ -141,8 +143,8 @@ def test_the_local_results_with_live_curves_and_the_data_sent_once(
     dask, folder, other, monkeypatch, wait_until
 ):
     other.sweep(GRID)
-    sent, logged, send = [], [], cluster.Cluster._send_cargo
-    monkeypatch.setattr(cluster.Cluster, "_send_cargo", lambda self, to: sent.append(to) or send(self, to))
+    sent, logged, send = [], [], cluster.Cluster._send_payload
+    monkeypatch.setattr(cluster.Cluster, "_send_payload", lambda self, to: sent.append(to) or send(self, to))
     on_record(monkeypatch, lambda progress: progress.results or logged or logged.append(folder.curves()))
     study = folder.sweep(f"{GRID} cluster={dask.address}")
     assert (folder.rows(), folder.curves()) == (other.rows(), other.curves())
@@ -204,6 +206,30 @@ def test_cuda_needs_a_gpu_on_every_worker(dask, folder):
     assert not folder.path.exists()
 
 
+def test_a_worker_with_a_gpu_that_then_breaks(tmp_path, folder, other, monkeypatch, capsys):
+    grid = "seed=0,1 batch_size=32 epochs=3 dtype=float64"
+    expected = pytest.approx(list(other.sweep(grid).runs.val_loss), abs=1e-9)
+    with running(tmp_path) as dask, monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(simulated_gpu.__file__).parent), prepend=os.pathsep)
+        dask.staff(1)
+        study = folder.sweep(f"{grid} device=cuda", cluster=dask.client)
+        assert (study.latest.device, list(study.runs.val_loss)) == ("cuda (Dask cluster)", expected)
+
+        use = cluster.Cluster.use
+
+        def lose_the_gpu(self, *choices, **options):
+            use(self, *choices, **options)
+            dask.client.run(
+                lambda: setattr(sys.modules["simulated_gpu"].machine, "fault", RuntimeError("gone"))
+            )
+
+        patch.setattr(cluster.Cluster, "use", lose_the_gpu)
+        patch.setattr("bpexp.sweeps.placement.gpu_is_faster", lambda request: True)
+        study = folder.sweep(f"{grid} depth=2 device=auto", cluster=dask.client, quiet=False)
+    assert "The CPU takes over 2 runs" in capsys.readouterr().err
+    assert (study.latest.device, set(study.runs.status)) == ("cuda, then cpu (Dask cluster)", {"done"})
+
+
 def test_plugins_that_cannot_travel(dask, folder, tmp_path, monkeypatch):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages" / "only_here.py").write_text("")
@@ -233,7 +259,7 @@ def test_a_worker_killed_midway(dask, folder, other, monkeypatch):
 
 
 def test_a_worker_that_dies_before_it_has_the_data(dask, folder, other, monkeypatch):
-    send, pids = cluster.Cluster._send_cargo, dask.client.run(os.getpid)
+    send, pids = cluster.Cluster._send_payload, dask.client.run(os.getpid)
 
     def kill_first(self, worker):
         if len(pids) == 2:
@@ -242,7 +268,7 @@ def test_a_worker_that_dies_before_it_has_the_data(dask, folder, other, monkeypa
         return send(self, worker)
 
     other.sweep(GRID)
-    monkeypatch.setattr(cluster.Cluster, "_send_cargo", kill_first)
+    monkeypatch.setattr(cluster.Cluster, "_send_payload", kill_first)
     folder.sweep(GRID, cluster=dask.client)
     assert len(dask.client.nthreads()) == 1
     assert folder.rows() == other.rows()
