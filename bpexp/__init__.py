@@ -8,7 +8,10 @@ __version__ = "0.2.0"
 _HOMES = {
     "errors": ("InputError", "RunError"),
     "training.network": ("Network",),
-    "backprop.plugins": ("activation", "layer", "loss", "rule", "optimizer", "init", "schedule", "metric"),
+    "backprop.plugins": (
+        *("model", "activation", "layer", "loss", "rule"),
+        *("optimizer", "init", "schedule", "callback", "metric"),
+    ),
     "checking.full_check": ("check",),
     "checking.walkthrough": ("explain",),
     "training.fit": ("fit",),
@@ -22,10 +25,12 @@ if TYPE_CHECKING:
     from bpexp.api import load as load
     from bpexp.api import sweep as sweep
     from bpexp.backprop.plugins import activation as activation
+    from bpexp.backprop.plugins import callback as callback
     from bpexp.backprop.plugins import init as init
     from bpexp.backprop.plugins import layer as layer
     from bpexp.backprop.plugins import loss as loss
     from bpexp.backprop.plugins import metric as metric
+    from bpexp.backprop.plugins import model as model
     from bpexp.backprop.plugins import optimizer as optimizer
     from bpexp.backprop.plugins import rule as rule
     from bpexp.backprop.plugins import schedule as schedule

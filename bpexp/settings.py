@@ -8,6 +8,7 @@ Hydra's schema, validation, `fit`'s keywords, the run's id, its column and the m
 
 import math
 import numbers
+import os
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -137,6 +138,12 @@ def searchable(number: Constraint) -> Constraint:
     return Constraint(Any, canonical)
 
 
+def _path(key: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise _refuse(key, "the path of a file", value)
+    return os.fspath(value)
+
+
 def _refuse(key: str, expected: str, value: Any) -> InputError:
     return InputError(f"{key} must be {expected}, not {'null' if value is None else repr(value)}")
 
@@ -149,3 +156,4 @@ NOT_NEGATIVE = real("from 0 up", lambda x: x >= 0)
 POSITIVE = real("above 0", lambda x: x > 0)
 FRACTION = real("from 0 up to, but not including, 1", lambda x: 0 <= x < 1)
 BOOLEAN = typed(bool, "true or false")
+FILE = Constraint(str, _path)

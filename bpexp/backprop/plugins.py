@@ -3,69 +3,20 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
-from bpexp.backprop.activations import ACTIVATIONS, Activation
-from bpexp.backprop.inits import INITS, Init
-from bpexp.backprop.layers import NORMS, Norm
-from bpexp.backprop.losses import LOSSES, Loss
-from bpexp.backprop.metrics import METRICS, Metric
-from bpexp.backprop.optimizers import OPTIMIZERS, Optimizer
-from bpexp.backprop.outputs import Linear
-from bpexp.backprop.parts import UNITS, Registry, Tensor
-from bpexp.backprop.rules import RULES, Rule
-from bpexp.backprop.schedules import SCHEDULES, Schedule
+from bpexp.backprop.kinds import KINDS as KINDS
+from bpexp.backprop.kinds import Contract
+from bpexp.backprop.kinds import OnOutputs as OnOutputs
+from bpexp.backprop.parts import Tensor
 from bpexp.errors import InputError
-from bpexp.settings import BOOLEAN, Setting, real, typed, whole
+from bpexp.settings import BOOLEAN, FILE, Setting, real, typed, whole
 
 Class = TypeVar("Class", bound=type)
 
-
-class OnOutputs(Loss):
-    """A loss given as `value(a, y)` and `derivative(a, y)`, which is ∂/∂a, unit by unit."""
-
-    value: Callable[[Tensor, Tensor], Tensor]
-    derivative: Callable[[Tensor, Tensor], Tensor]
-
-    def rows(self, z: Tensor, y: Tensor) -> Tensor:
-        return self.value(self._outputs(z), y).sum(UNITS)
-
-    def delta(self, z: Tensor, y: Tensor) -> Tensor:
-        a = self._outputs(z)
-        return self.output.pull_back(a, self.derivative(a, y))
-
-    def _outputs(self, z: Tensor) -> Tensor:
-        """A probability never quite reaches 0 or 1, so that a logarithm's 1 / a still cancels against σ′."""
-        from torch import finfo
-
-        a, limits = self.output.forward(z), finfo(z.dtype)
-        return a if isinstance(self.output, Linear) else a.clamp(limits.tiny**0.5, 1 - limits.eps / 2)
-
-
-@dataclass(frozen=True)
-class Contract:
-    base: type
-    required: tuple[str, ...]
-    """Methods."""
-    optional: tuple[str, ...] = ()
-    """Methods and attributes that `base` has defaults for."""
-
-
-KINDS: dict[str, tuple[Registry[Any], tuple[Contract, ...]]] = {
-    "activation": (ACTIVATIONS, (Contract(Activation, ("forward", "derivative"), ("surrogate",)),)),
-    "layer": (NORMS, (Contract(Norm, ("forward", "backward"), ("parameters",)),)),
-    "loss": (LOSSES, (Contract(OnOutputs, ("value", "derivative")), Contract(Loss, ("rows", "delta")))),
-    "rule": (RULES, (Contract(Rule, ("send_back",), ("approximate", "direct")),)),
-    "optimizer": (
-        OPTIMIZERS,
-        (Contract(Optimizer, ("update",), ("memories", "clocks", "tick", "decoupled", "adaptive", "reach")),),
-    ),
-    "init": (INITS, (Contract(Init, ("weights",), ("biases",)),)),
-    "schedule": (SCHEDULES, (Contract(Schedule, ("factor",)),)),
-    "metric": (METRICS, (Contract(Metric, ("rows",)),)),
-}
 _CONSTRAINTS = {
     bool: BOOLEAN,
     int: whole(-sys.maxsize),
@@ -80,65 +31,92 @@ class Plugin:
     name: str
     part: Any
     """An instance of the user's class, with its settings' defaults."""
+    copies: Mapping[str, Path] = field(default_factory=dict)
+    """Where another machine keeps its copy of each file that a setting names."""
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.name!r}"
 
     @cached_property
     def contract(self) -> Contract:
-        contracts = KINDS[self.kind][1]
-        lacking = [
-            [m for m in each.required if not callable(getattr(self.part, m, None))] for each in contracts
-        ]
-        if missing := min(lacking, key=len):
-            raise InputError(f"the {self.kind} {self.name!r} needs a method named {' and '.join(missing)}")
-        return contracts[lacking.index([])]
+        """The first of its kind's contracts that it has the methods for."""
+        lacking = []
+        for contract in KINDS[self.kind].contracts:
+            missing = [name for name in contract.required if not callable(getattr(self.part, name, None))]
+            if not missing:
+                return contract
+            lacking.append(missing)
+        fewest = min(map(len, lacking))
+        choices = [" and ".join(missing) for missing in lacking if len(missing) == fewest]
+        raise InputError(f"{self} needs a method named {', or '.join(choices)}")
 
     @cached_property
     def settings(self) -> dict[str, Setting]:
-        """Its annotated attributes, as "name.attribute". It sees them as plain numbers, never as tensors."""
-        found = {}
+        """Its annotated attributes, as "name.attribute". It sees them as plain values, never as tensors."""
+        annotations: dict[str, Any] = {}
         for cls in reversed(type(self.part).__mro__):
-            for key, hint in inspect.get_annotations(cls).items():
-                default, own = getattr(self.part, key, None), f"{self.name}.{key}"
-                kind: Any = float if hint in (float, "float") and type(default) is int else type(default)
-                if kind in _CONSTRAINTS and key not in self.contract.optional and not key.startswith("_"):
-                    found[own] = Setting(
-                        kind(default), _CONSTRAINTS[kind], f"of the {self.kind} {self.name}", "graph"
-                    )
-        return found
+            annotations |= inspect.get_annotations(cls)
+        settings = {}
+        for attribute, hint in annotations.items():
+            if attribute.startswith("_") or attribute in self.contract.optional:
+                continue
+            if setting := self._setting(getattr(self.part, attribute, None), hint):
+                settings[f"{self.name}.{attribute}"] = setting
+        return settings
+
+    def _setting(self, default: Any, hint: Any) -> Setting | None:
+        text = f"of the {self.kind} {self.name}"
+        if isinstance(default, Path) or ("Path" in str(hint) and isinstance(default, str | None)):
+            return Setting(str(default) if default else None, FILE, text, "graph")
+        if hint in (float, "float") and type(default) is int:
+            default = float(default)
+        if type(default) in _CONSTRAINTS:
+            return Setting(default, _CONSTRAINTS[type(default)], text, "graph")
+        return None
+
+    def files(self, values: Mapping[str, Any]) -> dict[str, str]:
+        """Return the settings that name a file, with these values."""
+        paths = {}
+        for key, setting in self.settings.items():
+            if setting.constraint is FILE and (path := values.get(key) or setting.default):
+                paths[key] = path
+        return paths
 
     def instance(self, values: Mapping[str, Any]) -> Any:
-        """The user's object with these values. Its `__init__` sees them, and can't put the defaults back."""
-        changed = {
-            key.partition(".")[2]: values[key]
-            for key, each in self.settings.items()
-            if values.get(key) not in (None, each.default)
-        }
+        """Return the user's object with these values. Its `__init__` sees them, and can't undo them."""
+        changed = {}
+        for key, setting in self.settings.items():
+            if values.get(key) not in (None, setting.default):
+                changed[key] = values[key]
+        for key, path in self.files(values).items():
+            changed[key] = self.copies.get(path) or Path(path).expanduser()
         if not changed:
             return self.part
+        attributes = {key.partition(".")[2]: value for key, value in changed.items()}
         cls = type(self.part)
-        if changed.keys() <= inspect.signature(cls).parameters.keys():  # as of a dataclass
-            return cls(**changed)
-        part = type(cls.__name__, (cls,), changed)()
-        vars(part).update(changed)
+        if attributes.keys() <= inspect.signature(cls).parameters.keys():  # as of a dataclass
+            return cls(**attributes)
+        part = type(cls.__name__, (cls,), attributes | {"__module__": cls.__module__})()
+        vars(part).update(attributes)
         return part
 
     def install(self) -> None:
         """Enter it in its kind's table, in place of any part of that name."""
-        plugin, contract = self, self.contract
-        given = [name for name in (*contract.required, *contract.optional) if hasattr(self.part, name)]
-        flags = {name: value for name in given if not callable(value := getattr(self.part, name))}
+        plugin = self
+        base: Any = self.contract.base
+        given = [name for name in self.contract.required + self.contract.optional if hasattr(self.part, name)]
 
         def initialise(self: Any, values: Mapping[str, Any] = {}) -> None:
-            contract.base.__init__(self, values)  # type: ignore[misc]
-            part = plugin.instance(values)
-            vars(self).update({name: getattr(part, name) for name in given})
-            if plugin.kind == "rule":
-                self.send_back = _as_rule(part.send_back)
-            if plugin.kind == "activation":  # `(z > 0).float()` must serve in float64 too
-                self.forward = lambda z: part.forward(z).to(z.dtype)
-                self.derivative = lambda z, a: part.derivative(z, a).to(z.dtype)
+            base.__init__(self, values)
+            self.part = plugin.instance(values)
+            for name in given:
+                setattr(self, name, _adapted(plugin, self.part, name))
 
-        members = flags | self.settings | {"__init__": initialise}
-        KINDS[self.kind][0][self.name] = type(type(self.part).__name__, (contract.base,), members)
+        members: dict[str, Any] = {"__init__": initialise, "plugin": plugin, **self.settings}
+        for name in given:
+            if not callable(getattr(self.part, name)):
+                members[name] = getattr(self.part, name)
+        KINDS[self.kind].registry[self.name] = type(type(self.part).__name__, (base,), members)
         PLUGINS[self.kind, self.name] = self
 
 
@@ -149,19 +127,48 @@ def takes_activations(send_back: Callable[..., Tensor]) -> bool:
     return "a" in list(inspect.signature(send_back).parameters)[3:]
 
 
-def _as_rule(send_back: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """A rule is always given a leading axis of networks."""
+def _adapted(plugin: Plugin, part: Any, name: str) -> Any:
+    """Return one of the user's attributes in the form that the built-in code expects."""
+    member = getattr(part, name)
+    if name == "send_back":
+        return _with_axis_of_runs(member)
+    if name in ("before_epoch", "measure"):
+        return _without_state(member, part, f"{name} of {plugin}")
+    if plugin.kind == "activation" and callable(member):  # `(z > 0).float()` must serve in float64 too
+        return lambda z, *a: member(z, *a).to(z.dtype)
+    return member
+
+
+def _with_axis_of_runs(send_back: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A rule is always given a leading axis of networks, unless it is being traced for one alone."""
     wants_a = takes_activations(send_back)
 
-    def call(*tensors: Tensor) -> Tensor:
-        if tensors[0].ndim == 2:
-            return call(*(tensor[None] for tensor in tensors))[0]
-        return send_back(*tensors[:3], a=tensors[3]) if wants_a else send_back(*tensors[:3])
+    def call(W: Tensor, delta: Tensor, feedback: Tensor, a: Tensor) -> Tensor:
+        if W.ndim == 2:
+            return call(W[None], delta[None], feedback[None], a[None])[0]
+        return send_back(W, delta, feedback, a=a) if wants_a else send_back(W, delta, feedback)
 
     return call
 
 
-def _decorator(kind: str, doc: str) -> Callable[[str], Callable[[Class], Class]]:
+def _without_state(method: Callable[[Any], Any], part: Any, title: str) -> Callable[[Any], Any]:
+    """One object serves many runs, and isn't checkpointed, so a run fails if it stores something there."""
+
+    def call(run: Any) -> Any:
+        before = dict(getattr(part, "__dict__", {}))
+        result = method(run)
+        for name, value in getattr(part, "__dict__", {}).items():
+            if name not in before or value is not before[name]:
+                raise InputError(
+                    f"{title} sets self.{name}, which all runs share. Set constants in __init__, and keep "
+                    "what a callback remembers in run.state."
+                )
+        return result
+
+    return call
+
+
+def _decorator(kind: str, methods: str) -> Callable[[str], Callable[[Class], Class]]:
     def named(name: str) -> Callable[[Class], Class]:
         if not isinstance(name, str) or not name.isidentifier():
             raise InputError(f'a plug-in needs a name of letters, digits and _, as in @bpexp.{kind}("mine")')
@@ -173,18 +180,19 @@ def _decorator(kind: str, doc: str) -> Callable[[str], Callable[[Class], Class]]
         return register
 
     named.__name__ = named.__qualname__ = kind
-    keys = "" if kind == "metric" else " Its annotated attributes become keys, as NAME.ATTRIBUTE."
-    named.__doc__ = f"Register a class with {doc}{keys}"
+    named.__doc__ = f"Register a class with {methods}."
+    if KINDS[kind].key:
+        named.__doc__ += f" `{KINDS[kind].key}=NAME` chooses it, and its annotated attributes become keys."
     return named
 
 
-activation = _decorator("activation", "`forward(z)` and `derivative(z, a)`, both elementwise.")
-layer = _decorator(
-    "layer", "`forward(p, z) -> y, saved` and `backward(p, saved, e) -> e_in, grads`, for `norm=`."
-)
-loss = _decorator("loss", "`rows(z, y)` and `delta(z, y)`, or with `value(a, y)` and `derivative(a, y)`.")
-rule = _decorator("rule", "`send_back(W, delta, feedback)`, which stands in for `W.mT @ delta`.")
-optimizer = _decorator("optimizer", "`update(w, g, lr, *memories) -> w, *memories`.")
-init = _decorator("init", "`weights(draws)`, which shapes standard normal draws [out, in].")
-schedule = _decorator("schedule", "`factor(epoch, epochs)`, the factor on the rate.")
-metric = _decorator("metric", "`rows(z, y)`, a value for each row.")
+model = _decorator("model", "`layers(outputs)`, which returns a list of layers")
+activation = _decorator("activation", "`forward(z)` and `derivative(z, a)`, both elementwise")
+layer = _decorator("layer", "`forward(p, z) -> y, saved` and `backward(p, saved, e) -> e_in, grads`")
+loss = _decorator("loss", "`rows(z, y)` and `delta(z, y)`, or with `value(a, y)` and `derivative(a, y)`")
+rule = _decorator("rule", "`send_back(W, delta, feedback)`, which stands in for `W.mT @ delta`")
+optimizer = _decorator("optimizer", "`update(w, g, lr, *memories)`, or `step(params, gradient, lr, state)`")
+init = _decorator("init", "`weights(draws)`, which shapes standard normal draws [out, in]")
+schedule = _decorator("schedule", "`factor(epoch, epochs)`, the factor on the rate")
+callback = _decorator("callback", "`before_epoch(run)`, which may change the run")
+metric = _decorator("metric", "`rows(z, y)`, a value for each row, or with `measure(run)`")

@@ -26,7 +26,7 @@ def network(*arguments, **settings):
 
 
 def test_there_is_one_of_every_kind_and_each_is_fit_to_train_and_compiles():
-    assert {kind for kind, _ in PLUGINS} == set(KINDS)
+    assert {kind for kind, _ in PLUGINS} == set(KINDS) - {"model", "callback"}
     for plugin in PLUGINS.values():
         check_plugin(plugin)
         assert identify(plugin, {}).untraceable is None

@@ -25,7 +25,8 @@ class PluginIdentity:
 
 def identify(plugin: Plugin, values: Mapping[str, Any]) -> PluginIdentity:
     part = KINDS[plugin.kind][0][plugin.name]({**values, "output": "sigmoid"})
-    flags = [getattr(part, name) for name in plugin.contract.optional if not callable(getattr(part, name))]
+    optional = () if plugin.kind == "layer" else plugin.contract.optional
+    flags = [getattr(part, name) for name in optional if not callable(getattr(part, name))]
     shapes, use = _USES[plugin.kind]
     outside_the_step, op = plugin.kind in ("init", "schedule"), None
 
