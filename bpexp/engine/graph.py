@@ -1,18 +1,31 @@
 """A computation on matrices, as nodes in the order in which they were made."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 Shape = tuple[int, int]
 
 REDUCTIONS = ("sum", "amax", "amin")
 """Their `value` is the axis, which they leave with length 1."""
-STRUCTURAL = ("input", "constant", "transpose", "matmul", "columns", *REDUCTIONS)
+STRUCTURAL = ("input", "constant", "transpose", "matmul", "columns", "gather", "reshape", *REDUCTIONS)
 """Every other op is elementwise, and broadcasts its arguments."""
+
+
+class Indices:
+    """The lines that a gather takes from its matrix, in order. −1 stands for a line of zeros."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array.astype(np.int64)
+        self._digest = hashlib.sha256(self.array.tobytes()).hexdigest()
+
+    def __repr__(self) -> str:
+        return f"Indices({self._digest})"
 
 
 class Rows(int):
@@ -26,7 +39,7 @@ class Node:
     shape: Shape
     dtype: torch.dtype
     value: Any = None
-    """An input's name, a constant's number, or a reduction's axis."""
+    """An input's name, a constant's number, a reduction's axis, or a gather's `Indices`."""
 
 
 class Graph:
@@ -56,6 +69,26 @@ class Graph:
     def elementwise(self, op: str, *args: Node, dtype: torch.dtype | None = None) -> Node:
         height, width = (_broadcast([arg.shape[axis] for arg in args]) for axis in (0, 1))
         return self.add(op, args, (height, width), dtype or args[-1].dtype)
+
+    def gather(self, matrix: Node, lines: np.ndarray) -> Node:
+        """Take these lines of a matrix, with −1 for a line of zeros. Two gathers in a row become one."""
+        if matrix.op == "gather":
+            lines = np.where(lines < 0, -1, matrix.value.array[lines])
+            matrix = matrix.args[0]
+        if np.array_equal(lines, np.arange(matrix.shape[0])):
+            return matrix
+        return self.add("gather", (matrix,), (len(lines), matrix.shape[1]), matrix.dtype, Indices(lines))
+
+    def reshape(self, matrix: Node, shape: Shape) -> Node:
+        """Give the same numbers, line after line, in another shape. Each node either joins lines or splits them."""
+        if matrix.op == "reshape" and matrix.args[0].shape == shape:
+            return matrix.args[0]
+        if matrix.shape == shape:
+            return matrix
+        fewer, more = sorted((matrix.shape[0], shape[0]))
+        if more % fewer:
+            matrix = self.reshape(matrix, (1, shape[0] * shape[1]))
+        return self.add("reshape", (matrix,), shape, matrix.dtype)
 
     def nodes(self) -> list[Node]:
         """Those that the outputs need."""

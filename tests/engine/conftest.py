@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from bpexp.engine.loops import Loop
-from bpexp.engine.native import machine
+from bpexp.engine.native import library, machine
 from bpexp.engine.native.engine import Native
 from bpexp.engine.threads import Threads
 
@@ -40,3 +42,36 @@ def evaluate(threads):
 def _tests_count_as_our_code(monkeypatch):
     """So their graphs go through every pass, and no guard hides a wrong op behind a direct call."""
     monkeypatch.setattr("bpexp.engine.tracing.OUR_CODE", ("bpexp.", "tests.engine."))
+
+
+class OneVersion(library.Library):
+    """Gives every kernel in the same version, however much work is asked of it."""
+
+    def __init__(self, compiler, exact, optimised):
+        super().__init__(compiler)
+        self.exact = exact
+        self.optimised = optimised
+
+    def _choose(self, launches, times):
+        return [
+            library.Version(launch.kernel, launch.sizes if self.exact else None, self.optimised)
+            for launch in launches
+        ]
+
+
+@pytest.fixture
+def native_engines(threads):
+    """An engine for each version of the kernels in each instruction set, and one for AVX-512's tiles on any."""
+
+    def engines(dtype, optimised_general=False):
+        sets = [machine.INSTRUCTION_SETS[name] for name in machine.supported()]
+        if "avx512" not in machine.supported():  # LLVM splits each vector into narrower ones
+            sets.append(replace(sets[0], vector_bytes=64, registers=32))
+        for instructions in sets:
+            for exact in (False, True):
+                engine = Native(instructions, dtype, threads)
+                optimised = instructions is sets[0] and (exact or optimised_general)
+                engine.library = OneVersion(engine.machine, exact, optimised)
+                yield engine
+
+    return engines

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 from bpexp.engine.loops import Loop, columns
 from bpexp.engine.native import engine as native
 from bpexp.engine.native import jobs, machine
+from bpexp.engine.native.codegen import emit
 from bpexp.engine.native.engine import Native
-from bpexp.engine.native.kernels import emit
 from bpexp.engine.native.program import lower
 from bpexp.engine.stacked import Stacked
 
@@ -85,10 +85,10 @@ class Case:
                 sums[:, epoch] = state["sum"]
         return {name: state[name].expand_as(first) for name, first in self.held.items()} | {"sum": sums}
 
-    def on(self, engine, steps_ahead=1):
+    def on(self, engine):
         held = {name: engine.hold(tensor) for name, tensor in self.held.items()}
         varying = self.varying | {"sum": self.varying["sum"].clone()}
-        self.loop = Loop(self, held | {"table": self.table}, steps_ahead)
+        self.loop = Loop(self, held | {"table": self.table})
         self.graph = self.loop.trace(varying)
         engine.run([(self.loop, varying)], RUNS, EPOCHS)
         return held | {"sum": varying["sum"]}
@@ -112,18 +112,16 @@ def guarded(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_a_random_graph(seed, threads, guarded):
+def test_a_random_graph(seed, native_engines, guarded):
     dtype, close = ((torch.float64, 1e-10), (torch.float32, 2e-4))[seed % 2]
     case = Case(seed, dtype)
     expected = case.by_hand()
-    results = [
-        case.on(Native(machine.INSTRUCTION_SETS[name], dtype, threads), steps_ahead)
-        for steps_ahead in (1, 10**9)
-        for name in machine.supported()
-    ]
+    results = [case.on(engine) for engine in native_engines(dtype, optimised_general=seed % 3 == 0)]
     for found in (*results, case.on(Stacked()), case.on(Stacked(traces=False))):
         assert_close(found, expected, rtol=close, atol=close)
-    assert_close(results[1:], results[:-1], rtol=0, atol=0)  # whatever the vectors' width, optimised or not
+    assert_close(
+        results[1:], results[:-1], rtol=0, atol=0
+    )  # whatever the vectors' width, and in every version
 
 
 @pytest.mark.parametrize("seed", range(30, 36))
@@ -154,7 +152,8 @@ def test_larger_products_in_every_orientation(evaluate, instructions, height, de
 def test_neon_code_compiles(seed):
     case, neon = Case(seed, (torch.float32, torch.float64)[seed % 2]), machine.INSTRUCTION_SETS["neon"]
     case.on(Stacked())
-    kernels = lower(case.graph, 4 >> seed % 2, neon.registers).kernels
+    launches = lower(case.graph, 4 >> seed % 2, neon.registers).launches
     arm = (183).to_bytes(2, "little")  # as an ELF file names AArch64
-    codes = [machine.Machine(neon).object_code(emit(kernel), seed < 2) for kernel in kernels]
+    texts = [emit(launch.kernel, launch.sizes if seed < 2 else None) for launch in launches]
+    codes = [machine.Machine(neon).object_code(text, optimised=seed < 3) for text in texts]
     assert codes and all(code[18:20] == arm or not code.startswith(b"\x7fELF") for code in codes)

@@ -69,8 +69,6 @@ def test_a_chain_shares_its_kernels_and_its_scratch_memory():
         return {"e": a}
 
     program = lower(graph(chain), 16, 32)
-    assert (len(program.kernels), len(set(program.kernels)), program.scratch_bytes) == (
-        20,
-        1,
-        2 * 32 * 16 * 4,
-    )
+    assert len(program.launches) == 20
+    assert len({launch.kernel for launch in program.launches}) == 1
+    assert program.scratch_bytes == 2 * 32 * 16 * 4

@@ -15,8 +15,8 @@ from torch.testing import assert_close
 from bpexp import Network
 from bpexp.data.load import from_arrays, load
 from bpexp.data.options import DataOptions
-from bpexp.engine.native import program
 from bpexp.engine.native.functions import FUNCTIONS
+from bpexp.engine.native.library import Library
 from bpexp.engine.native.machine import supported
 from bpexp.training.shuffling import orders
 from bpexp.training.stack import Stack
@@ -238,8 +238,7 @@ def test_a_long_epoch_with_dropout_goes_to_the_engine_in_pieces(sweep, monkeypat
 def test_a_wrong_kernel_fails_the_run(sweep, monkeypatch, op):
     right = FUNCTIONS[op]
     monkeypatch.setitem(FUNCTIONS, op, lambda *args: right(*args) * 1.01)
-    monkeypatch.setattr("bpexp.engine.native.engine._programs", {})
-    monkeypatch.setattr(program, "_addresses", {})
+    monkeypatch.setattr("bpexp.engine.native.engine.library_for", Library)
     runs = sweep("engine=native seed=0,1 epochs=2").runs
     assert set(runs.status) == {"failed"} and runs.error.str.contains("compiled step").all()
     assert (runs.grad_error <= 1e-9).all()  # the equations are right

@@ -24,120 +24,181 @@ Index = int | str
 
 
 class Code:
-    """The body of one function."""
+    """The body of one function. Calling it writes an instruction, and returns the name of its result."""
 
     def __init__(self, lanes: int) -> None:
-        self.lanes, self.lines, self.block = lanes, ["entry:"], "entry"
-        self._count, self._declared = itertools.count(), dict[str, None]()
+        self.lanes = lanes
+        self.lines: list[str] = []
+        self._reserved: list[str] = []
+        self._block = "entry"
+        self._count = itertools.count()
+        self._declared: dict[str, None] = {}
+        self._known: dict[
+            str, str
+        ] = {}  # the results of pure instructions that every path to here has passed
 
     def __call__(self, instruction: str) -> str:
         name = f"%v{next(self._count)}"
         self.lines.append(f"{name} = {instruction}")
         return name
 
+    def pure(self, instruction: str) -> str:
+        """Write an instruction whose result is always the same, unless that result is at hand already."""
+        if instruction not in self._known:
+            self._known[instruction] = self(instruction)
+        return self._known[instruction]
+
     def function(self, name: str, parameters: str) -> str:
-        return "\n".join(
-            [f"define void @{name}({parameters}) nounwind {{", *self.lines, "ret void }", *self._declared]
-        )
+        header = f"define void @{name}({parameters}) nounwind {{"
+        return "\n".join([header, "entry:", *self._reserved, *self.lines, "ret void }", *self._declared])
 
     def declare(self, signature: str) -> None:
         self._declared[f"declare {signature}"] = None
 
-    def constant(self, value: float, kind: str) -> "Vector":
-        if kind in _SUFFIXES:  # LLVM spells both as the bits of a double
-            with np.errstate(over="ignore"):
-                exact = float(np.float32(value)) if kind == "float" else value
-            return Vector(self, f"splat ({kind} 0x{struct.pack('>d', exact).hex()})", kind)
-        return Vector(self, f"splat ({kind} {value})", kind)
+    # Indices. What can be worked out now costs no instruction.
 
-    def at(self, pointer: str, kind: str, *terms: tuple[Index, int]) -> str:
-        """`pointer` moved on by the sum of index × stride numbers."""
+    def add(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return a + b
+        return a if b == 0 else self.pure(f"add i64 {a}, {b}")
+
+    def multiply(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return a * b
+        return a if b == 1 else self.pure(f"mul i64 {a}, {b}")
+
+    def divide(self, a: Index, b: int) -> Index:
+        if isinstance(a, int):
+            return a // b
+        return a if b == 1 else self.pure(f"udiv i64 {a}, {b}")
+
+    def least(self, a: Index, b: Index) -> Index:
+        is_less = self.pure(f"icmp slt i64 {a}, {b}")
+        return self.pure(f"select i1 {is_less}, i64 {a}, i64 {b}")
+
+    # Memory
+
+    def constant(self, value: float, kind: str) -> "Vector":
+        if kind not in _SUFFIXES:
+            return Vector(self, f"splat ({kind} {value})", kind)
+        with np.errstate(over="ignore"):
+            exact = float(np.float32(value)) if kind == "float" else value
+        bits = struct.pack(">d", exact).hex()  # LLVM spells a float too as the bits of a double
+        return Vector(self, f"splat ({kind} 0x{bits})", kind)
+
+    def reserve(self, count: int, kind: str) -> str:
+        """Make room for so many numbers on the stack."""
+        name = f"%v{next(self._count)}"
+        self._reserved.append(f"{name} = alloca [{count} x {kind}], align 64")
+        return name
+
+    def at(self, pointer: str, kind: str, *terms: tuple[Index, Index]) -> str:
+        """Move a pointer on by index × stride numbers, for each of the terms."""
         for index, stride in terms:
-            if isinstance(index, str) and stride:
-                pointer = self(f"getelementptr [{stride} x {kind}], ptr {pointer}, i64 {index}")
-        offset = sum(index * stride for index, stride in terms if isinstance(index, int))
-        return self(f"getelementptr {kind}, ptr {pointer}, i64 {offset}") if offset else pointer
+            if isinstance(index, str) and isinstance(stride, int):
+                pointer = self.pure(f"getelementptr [{stride} x {kind}], ptr {pointer}, i64 {index}")
+            elif distance := self.multiply(stride, index):
+                pointer = self.pure(f"getelementptr {kind}, ptr {pointer}, i64 {distance}")
+        return pointer
 
     def word(self, pointer: str, *terms: tuple[Index, int], kind: str = "i64") -> str:
         return self(f"load {kind}, ptr {self.at(pointer, 'i64', *terms)}")
 
     def load(self, pointer: str, kind: str, count: int | None = None) -> "Vector":
-        """A whole vector or, with a `count`, so many numbers, the last of which fills the other lanes."""
-        if count in (None, self.lanes):
-            return Vector(self, self(f"load <{self.lanes} x {kind}>, ptr {pointer}, align 1"), kind)
-        if count == 1:
-            some = self(
-                f"insertelement <1 x {kind}> poison, {kind} {self(f'load {kind}, ptr {pointer}')}, i32 0"
-            )
-        else:
-            some = self(f"load <{count} x {kind}>, ptr {pointer}, align 1")
-        order = self.order([min(lane, (count or 1) - 1) for lane in range(self.lanes)])
-        return Vector(
-            self, self(f"shufflevector <{count} x {kind}> {some}, <{count} x {kind}> poison, {order}"), kind
-        )
+        """Load a whole vector or, with a `count`, so many numbers, the last of which fills the other lanes.
 
-    def store(self, vector: "Vector", pointer: str, first_only: bool) -> None:
-        value = f"{vector.kind} {self(f'extractelement {vector}, i32 0')}" if first_only else vector
+        A kernel never reads back what it has stored, so its loads are pure.
+        """
+        if count is None or count == self.lanes:
+            return Vector(self, self.pure(f"load <{self.lanes} x {kind}>, ptr {pointer}, align 1"), kind)
+        short = f"<{count} x {kind}>"
+        if count == 1:
+            number = self.pure(f"load {kind}, ptr {pointer}")
+            loaded = self.pure(f"insertelement {short} poison, {kind} {number}, i32 0")
+        else:
+            loaded = self.pure(f"load {short}, ptr {pointer}, align 1")
+        order = self.order([min(lane, count - 1) for lane in range(self.lanes)])
+        return Vector(self, self.pure(f"shufflevector {short} {loaded}, {short} poison, {order}"), kind)
+
+    def store(self, vector: "Vector", pointer: str, first_only: bool = False) -> None:
+        value = str(vector)
+        if first_only:
+            value = f"{vector.kind} {self(f'extractelement {vector}, i32 0')}"
         self.lines.append(f"store {value}, ptr {pointer}, align 1")
 
     def prefetch(self, pointer: str, level: int = 1) -> None:
-        """Into this level of the cache. Any address will do."""
+        """Send for memory, into this level of the cache. Any address will do."""
         self.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         self.lines.append(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 {4 - level}, i32 1)")
 
     def order(self, lanes: Sequence[int]) -> str:
-        listed = f"<{','.join(f'i32 {lane}' for lane in lanes)}>" if any(lanes) else "zeroinitializer"
-        return f"<{self.lanes} x i32> {listed}"
+        """Spell out the order of a shuffle."""
+        if not any(lanes):
+            return f"<{self.lanes} x i32> zeroinitializer"
+        return f"<{self.lanes} x i32> <{','.join(f'i32 {lane}' for lane in lanes)}>"
 
-    def label(self) -> str:
+    # Branches and loops
+
+    def _label(self) -> str:
         return f"l{next(self._count)}"
 
-    def enter(self, label: str) -> None:
+    def _enter(self, label: str) -> None:
         self.lines.append(f"{label}:")
-        self.block = label
+        self._block = label
 
     def leave(self) -> None:
         self.lines.append("ret void")
-        self.enter(self.label())
+        self._enter(self._label())
 
-    def branch(self, condition: str, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
-        yes, no, end = self.label(), self.label(), self.label()
+    def branch(
+        self, condition: str, then: Callable[[], object], otherwise: Callable[[], object] = lambda: None
+    ) -> None:
+        yes, no, end = self._label(), self._label(), self._label()
         self.lines.append(f"br i1 {condition}, label %{yes}, label %{no}")
+        known = self._known
         for label, body in ((yes, then), (no, otherwise)):
-            self.enter(label)
+            self._enter(label)
+            self._known = dict(known)
             body()
             self.lines.append(f"br label %{end}")
-        self.enter(end)
+        self._known = known
+        self._enter(end)
 
     def repeat(self, body: Callable[[], str]) -> None:
-        """Until `body` gives false."""
-        top, end = self.label(), self.label()
+        """Repeat `body` until it gives false."""
+        top, end = self._label(), self._label()
         self.lines.append(f"br label %{top}")
-        self.enter(top)
+        self._enter(top)
+        known = dict(self._known)
         again = body()
+        self._known = known
         self.lines.append(f"br i1 {again}, label %{top}, label %{end}")
-        self.enter(end)
+        self._enter(end)
 
     def loop(
         self, start: Index, stop: Index, body: Callable[..., Any], carried: Sequence["Vector"] = ()
     ) -> Any:
-        """`carried = body(i, *carried)` for each i of a range that isn't empty."""
+        """Do `carried = body(i, *carried)` for each i of a range, which may be empty only if it is known now."""
+        if stop == start:
+            return carried
         if isinstance(start, int) and stop == start + 1:
             return body(start, *carried)
-        before, top, index = self.block, len(self.lines) + 2, f"%{self.label()}"
-        inside = [Vector(self, f"%{self.label()}", each.kind) for each in carried]
+        before = self._block
+        top = len(self.lines) + 2  # after the jump and the label that `repeat` writes
+        index = f"%{self._label()}"
+        inside = [Vector(self, f"%{self._label()}", vector.kind) for vector in carried]
         ends: list[Vector] = []
 
         def once() -> str:
             result = body(index, *inside)
             ends.extend(result if carried else ())
             following = self(f"add nuw nsw i64 {index}, 1")
-            counter = f"{index} = phi i64 [{start}, %{before}], [{following}, %{self.block}]"
-            vectors = [
-                f"{now.name} = phi {now.type} [{first.name}, %{before}], [{end.name}, %{self.block}]"
-                for now, first, end in zip(inside, carried, ends, strict=True)
-            ]
-            self.lines[top:top] = [counter, *vectors]
+            phis = [f"{index} = phi i64 [{start}, %{before}], [{following}, %{self._block}]"]
+            for now, first, end in zip(inside, carried, ends, strict=True):
+                phis.append(
+                    f"{now.name} = phi {now.type} [{first.name}, %{before}], [{end.name}, %{self._block}]"
+                )
+            self.lines[top:top] = phis
             return self(f"icmp ne i64 {following}, {stop}")
 
         self.repeat(once)
@@ -161,7 +222,7 @@ class Vector:
         return value if isinstance(value, Vector) else self.code.constant(value, self.kind)
 
     def new(self, instruction: str, kind: str | None = None) -> "Vector":
-        return Vector(self.code, self.code(instruction), kind or self.kind)
+        return Vector(self.code, self.code.pure(instruction), kind or self.kind)
 
     def binary(self, op: str, other: "Vector | float") -> "Vector":
         return self.new(f"{op} {self}, {self.like(other).name}")

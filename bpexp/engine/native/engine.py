@@ -11,6 +11,7 @@ from bpexp.engine.graph import Graph, Rows
 from bpexp.engine.loops import Call, Loop, Operands, steps
 from bpexp.engine.native.jobs import BoundLoop, Job, aligned
 from bpexp.engine.native.layout import stored_axis, strides
+from bpexp.engine.native.library import library_for
 from bpexp.engine.native.machine import InstructionSet, machine_for
 from bpexp.engine.native.memory import ALIGNMENT
 from bpexp.engine.native.program import Program, lower
@@ -29,7 +30,9 @@ class _Prepared:
 
 class Native:
     def __init__(self, instructions: InstructionSet, dtype: torch.dtype, threads: Threads) -> None:
-        self.machine, self.threads = machine_for(instructions), threads
+        self.machine = machine_for(instructions)
+        self.library = library_for(self.machine)
+        self.threads = threads
         self.lanes = instructions.vector_bytes // dtype.itemsize
         self._fallback = Stacked(threads)
         self.jobs: list[Job] | None = None
@@ -77,7 +80,7 @@ class Native:
                 program = self._program(graph, varying)
                 held = {name: loop.held[name].numpy() for name in loop.held.keys() & program.names}
                 held |= {name: self._laid_out(tensor.numpy()) for name, tensor in graph.tensors.items()}
-                kernels = program.compile(self.machine, loop.steps_ahead)
+                kernels = program.compile(self.library, loop.steps_ahead)
                 loop.prepared[Native] = _Prepared(program, kernels, frozenset(graph.outputs), held)
         return loop.prepared[Native]
 

@@ -4,13 +4,15 @@ A group has at most one head: a product, a reduction, a fetch of columns or a tu
 the head's tile before that is stored. This one rule fuses the bias, σ′ and the update into their products.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from bpexp.engine.graph import REDUCTIONS, Node, Shape
-from bpexp.engine.native.layout import MemoryLayout
+from bpexp.engine.native.layout import FREE, VIEWS, MemoryLayout
 
-HEADS = ("matmul", "columns", "turn", *REDUCTIONS)
-_FREE = ("input", "constant", "transpose")  # nothing is computed for these
+PRODUCTS = ("matmul", "block_products", "summed_products")
+TURNS = ("turn", "reshape")
+HEADS = (*PRODUCTS, *TURNS, *REDUCTIONS, "columns")
 _SHORT = {"add", "sub", "mul", "plus_product", "minus_product", "neg"}
 _SHORT |= {"maximum", "minimum", "gt", "cast", "expand", "sigmoid"}
 _MOST_ON_A_TILE = 8  # a product's tile is unrolled, so each op on it is compiled some twenty times
@@ -27,61 +29,78 @@ class Group:
         return self.nodes[0] if self.nodes[0].op in HEADS else None
 
     def takes(self, nodes: list[Node]) -> bool:
-        """Whether these elementwise nodes are worth doing in the same pass."""
+        """Say whether these elementwise nodes can be done in the same pass, and are worth it."""
+        views = [arg for node in nodes for arg in node.args if arg.op in VIEWS]
+        if any(read in self.nodes for view in views for read in reads(view)):
+            return False  # they would read entries that the pass has yet to write
         if self.head is None or self.head.op == "columns":
             return True
+        if self.head.op in TURNS:
+            return False
         after = [*self.nodes[1:], *nodes]
         short = len(after) <= _MOST_ON_A_TILE and all(node.op in _SHORT for node in after)
-        return self.head.op != "turn" and (short or 1 in self.shape)
+        return short or 1 in self.shape
 
 
 def source(node: Node) -> Node:
-    """The node whose memory it is read from."""
-    return node.args[0] if node.op == "transpose" else node
+    """Return the node whose memory this one is read from."""
+    while node.op in VIEWS:
+        node = node.args[0]
+    return node
+
+
+def reads(node: Node) -> Iterator[Node]:
+    """Yield the node's arguments, and in place of a view those of the view."""
+    for arg in node.args:
+        if arg.op in VIEWS:
+            yield from reads(arg)
+        else:
+            yield arg
 
 
 def fuse(layout: MemoryLayout) -> list[Group]:
-    """Each node is computed as late as can be, by the first group that has to store something made of it."""
+    """Compute each node as late as can be, in the first group that has to store something made of it."""
     groups: list[Group] = []
-    home: dict[Node, Group] = {}
+    done = {node for node in layout.nodes if node.op in FREE}
     order = {node: i for i, node in enumerate(layout.nodes)}
+    for root in _stored_nodes(layout):
+        nodes = sorted(_needed_for(root, done), key=order.__getitem__)
+        done.update(nodes)
+        for head in nodes:
+            if head.op in HEADS:
+                groups.append(Group(head.shape, layout.axis[head], [head]))
+        elementwise = [node for node in nodes if node.op not in HEADS]
+        if not elementwise:
+            continue
+        frame = root.shape, layout.axis[root]
+        if groups and (groups[-1].shape, groups[-1].axis) == frame and groups[-1].takes(elementwise):
+            groups[-1].nodes += elementwise
+        else:
+            groups.append(Group(*frame, elementwise))
+    return groups
 
-    def frame(node: Node) -> tuple[Shape, int]:
-        return node.shape, layout.axis[node]
 
-    def in_passing(arg: Node, user: Node) -> bool:
-        return user.op not in (*HEADS, "transpose") and frame(arg) == frame(user)
-
-    def place(nodes: list[Node], group: Group | None = None) -> Group:
-        if group is None:
-            groups.append(group := Group(*frame(nodes[0])))
-        group.nodes += nodes
-        home.update(dict.fromkeys(nodes, group))
-        return group
-
-    roots = set(layout.outputs.values())
-    roots |= {arg for node in layout.nodes for arg in node.args if not in_passing(arg, node)}
+def _stored_nodes(layout: MemoryLayout) -> list[Node]:
+    """List the outputs, and the nodes that are used other than entry by entry, in the order to compute them."""
+    stored = set(layout.outputs.values())
     numbers: set[Node] = set()  # a run's own arithmetic, such as 1 − β, which can all come first
     for node in layout.nodes:
+        for arg in node.args:
+            same_frame = arg.shape == node.shape and layout.axis[arg] == layout.axis[node]
+            if node.op in HEADS or node.op in VIEWS or not same_frame:
+                stored.add(arg)
         if node.shape == (1, 1) and numbers.issuperset(node.args):
             numbers.add(node)
+    in_order = [node for node in layout.nodes if node in stored]
+    return sorted(in_order, key=lambda node: node not in numbers)
 
-    for root in sorted(roots, key=lambda node: (node not in numbers, order[node])):
-        found, waiting = set(), [root]
-        while waiting:
-            node = waiting.pop()
-            if node not in found and node not in home and node.op not in _FREE:
-                found.add(node)
-                waiting += () if node.op in HEADS else node.args
-        nodes = sorted(found, key=order.__getitem__)
-        for head in [node for node in nodes if node.op in HEADS]:
-            nodes.remove(head)
-            place([head])
-        if nodes:
-            last = groups[-1] if groups else None
-            joins = last and (last.shape, last.axis) == frame(root) and last.takes(nodes)
-            crosswise = any(
-                a.op == "transpose" and home.get(source(a)) is last for n in nodes for a in n.args
-            )
-            place(nodes, last if joins and not crosswise else None)
-    return groups
+
+def _needed_for(root: Node, done: set[Node]) -> set[Node]:
+    found = set()
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        if node not in found and node not in done:
+            found.add(node)
+            waiting += node.args
+    return found

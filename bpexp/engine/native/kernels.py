@@ -1,306 +1,233 @@
-"""A group of nodes as a kernel: a description that equal groups share, and its LLVM IR.
+"""A group of nodes as a `Kernel`, which says what is computed, and its `Sizes`, which say on how much.
 
-A kernel sees its matrix as `count` lines of `length` numbers, with the vectors along the lines.
+A kernel has up to four loops, and each operand moves through memory with some of them:
+
+    along     a line of the result, a vector at a time
+    across    from line to line
+    inner     the head's own loop, as over the terms of a product
+    block     the blocks of a tall matrix (see `reshapes`)
 """
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from bpexp.engine.graph import REDUCTIONS, Node
-from bpexp.engine.native.assembly import TYPES, Code, Index, Vector
-from bpexp.engine.native.functions import FUNCTIONS, cast
+from bpexp.engine.native.assembly import TYPES
 from bpexp.engine.native.fusion import Group, source
-from bpexp.engine.native.layout import MemoryLayout, padded, strides
-from bpexp.engine.native.memory import Memory
+from bpexp.engine.native.layout import MemoryLayout, is_gathered, strides
+from bpexp.engine.native.memory import Memory, Place, item_size
 
-_REDUCING = {"sum": ("add", 0), "amax": ("maximum", -math.inf), "amin": ("minimum", math.inf)}
-
-_LONG = ("div", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos")
-_LARGE = 50_000  # numbers in a factor that won't stay near the core, so that the fewest loads count most
-_AHEAD = 12  # steps along the inner axis by which such a factor is prefetched
+Step = tuple[int, int]
+"""What one turn of a loop does to a matrix's index: the axis that it moves along, and how far."""
+_DOWN, _RIGHT = (0, 1), (1, 1)
 
 
-class Access(NamedTuple):
-    """An operand, with its strides along a line, from line to line, and along the head's inner axis."""
-
+class Operand(NamedTuple):
     kind: str
-    along: int
-    across: int
-    inner: int = 0
+    """LLVM's name for its numbers."""
+    loops: tuple[str, ...]
+    """Those that it moves with."""
+    gathered: tuple[str, ...] | None = None
+    """For a gather, the loops that move through its table of offsets, and not through its memory."""
 
 
 class Op(NamedTuple):
     name: str
-    """An elementwise op, or "head", "constant", "load" or "store"."""
+    """An elementwise op, or "head", "literal", "constant", "load" or "store"."""
     kind: str
     args: tuple[int, ...] = ()
     """The places of earlier ops."""
-    value: Any = None
-    """A constant's repr, or the place of the operand to load or store."""
+    value: int = 0
+    """A literal's value, a constant's place in `Sizes`, or the place of the operand to load or store."""
 
 
-@dataclass(frozen=True)
-class Kernel:
-    lanes: int
-    registers: int
-    length: int
-    count: int
+class Kernel(NamedTuple):
+    """All groups that differ only in their sizes have the same kernel."""
+
     head: str | None
-    depth: int
-    """The length of the head's inner axis."""
-    operands: tuple[Access, ...]
+    operands: tuple[Operand, ...]
     """The head's come first."""
     ops: tuple[Op, ...]
-
-    @cached_property
-    def tile(self) -> tuple[int, int]:
-        """The numbers along a line, and the lines, that are worked on at once."""
-        vectors = -(-self.length // self.lanes)
-        if self.head == "turn":
-            return self.lanes, self.lanes
-        if self.head != "matmul":
-            short_reduction = self.head in REDUCTIONS and len(self.ops) < 9
-            return self.lanes * (_share(vectors, 4) if short_reduction else 1), 1
-        sums = self.registers * 3 // 4  # the others hold the factors
-        tall = _share(vectors, max(self.registers // 8, sums // 2 // self.count))
-        wide = min(sums // tall, 12)
-        return self.lanes * tall, wide if self.depth * self.count > _LARGE else _share(self.count, wide)
-
-    @cached_property
-    def outer(self) -> int:
-        """The axis of the outer loop, which threads divide. A product goes once through its larger factor."""
-        return int(self.count >= self.length if self.head == "matmul" else self.count > 1)
-
-    @cached_property
-    def extent(self) -> tuple[int, int]:
-        """A table has no padding to read, and a matrix that is turned has no lines beyond its last."""
-        padding = 0 if self.head in ("columns", "turn") else -self.length % self.lanes
-        return self.length + padding, self.count
-
-    @cached_property
-    def parts(self) -> int:
-        return -(-self.extent[self.outer] // self.tile[self.outer])
-
-    @cached_property
-    def work(self) -> int:
-        """Roughly, in multiply-adds."""
-        each = self.depth + sum(12 if op.name in _LONG else 2 for op in self.ops)
-        return 1000 + padded(max(self.length, 2), self.lanes) * self.count * each
-
-    @property
-    def gain(self) -> int:
-        """From optimising it, in the same unit. What matters is that a chain's totals stay in registers."""
-        return 0 if self.head == "turn" else self.extent[0] * self.count * (self.depth + 2)
+    lanes: int
+    registers: int
+    scalar: bool
+    """Whether a line is a single number, with no padding after it."""
+    blocked: bool
+    last_vector: int
+    """For "columns", whose table has no padding: the numbers that are left after a line's whole vectors."""
 
 
-def _share(total: int, most: int) -> int:
-    """A size for tiles: one that leaves no remainder to compile, unless that would make them much smaller."""
-    even = (size for size in range(min(most, total), most * 5 // 8, -1) if total % size == 0)
-    return next(even, math.ceil(total / math.ceil(total / most)))
+class Sizes(NamedTuple):
+    along: int
+    across: int
+    inner: int
+    block: int
+    strides: tuple[tuple[int, ...], ...]
+    """In numbers, for each operand and each of its loops."""
+    constants: tuple[str, ...]
+    """As text, since NaN isn't equal to itself and −0 is equal to 0."""
 
 
-def describe(
-    group: Group, layout: MemoryLayout, memory: Memory, lanes: int, registers: int
-) -> tuple[Kernel, list[Node]]:
-    """The kernel, and the nodes in whose memory its operands lie."""
-    along, across, head = group.axis, 1 - group.axis, group.head
-    operands: list[tuple[Access, Node]] = []
-    ops: list[Op] = []
-    computed: dict[Node, int] = {}
+class Launch(NamedTuple):
+    """One call of a kernel."""
 
-    def operand(node: Node, *axes: int | None) -> int:
-        """`axes` are those of the node that the kernel's three indices run along."""
-        stored = source(node)
-        own = strides(stored.shape, layout.axis[stored], lanes)[0][:: 1 if stored is node else -1]
-        kind = TYPES[node.dtype].replace("i1", "i32")
-        operands.append((Access(kind, *(0 if axis is None else own[axis] for axis in axes)), stored))
-        return len(operands) - 1
+    kernel: Kernel
+    sizes: Sizes
+    places: list[Place]
+    tables: list[np.ndarray]
+    """For each gathered operand, the offsets of its lines in bytes."""
 
-    def add(node: Node, name: str, args: tuple[int, ...] = (), value: Any = None) -> None:
-        computed[node] = len(ops)
-        ops.append(Op(name, TYPES[node.dtype], args, value))
 
-    depth = 0
-    if head and head.op == "matmul":
-        depth = head.args[0].shape[1]
-        operand(head.args[along], along, None, across)
-        operand(head.args[across], None, across, along)
-    elif head and head.op == "columns":
-        operands.append((Access(TYPES[head.dtype], 1, 0, head.shape[0]), head.args[0]))
-        operand(head.args[1], None, 1)
-    elif head and head.op == "turn":
-        operand(head.args[0], along, across)
-    elif head:
-        depth = head.args[0].shape[across]
-        operand(head.args[0], along, None, across)
+def describe(group: Group, layout: MemoryLayout, memory: Memory, lanes: int, registers: int) -> Launch:
+    description = _Description(group, layout, memory, lanes)
+    if group.head:
+        description.add_head(group.head)
     for node in group.nodes:
-        for arg in () if node is head else node.args:
-            if arg not in computed and source(arg).op == "constant":
-                add(arg, "constant", value=repr(source(arg).value))
-            elif arg not in computed:
-                add(arg, "load", value=operand(arg, along, across))
-        add(node, *(("head", ()) if node is head else (node.op, tuple(computed[arg] for arg in node.args))))
+        if node is not group.head:
+            description.add_elementwise(node)
     for node in group.nodes:
         if node in memory.places:
-            ops.append(Op("store", TYPES[node.dtype], (computed[node],), operand(node, along, across)))
-    size = int(group.shape[along]), int(group.shape[across])
-    accesses = tuple(access for access, _ in operands)
-    kernel = Kernel(lanes, registers, *size, head.op if head else None, int(depth), accesses, tuple(ops))
-    return kernel, [node for _, node in operands]
+            description.add_store(node)
+    return description.launch(registers)
 
 
-def emit(kernel: Kernel) -> str:
-    """kernel(bases, operands, from, to) does these `parts`. An operand is one of bases, and an offset."""
-    code, pointers = Code(kernel.lanes), []
-    for i in range(len(kernel.operands)):
-        base = code.word("%bases", (code.word("%operands", (2 * i, 1)), 1), kind="ptr")
-        pointers.append(code.at(base, "i8", (code.word("%operands", (2 * i + 1, 1)), 1)))
+class _Description:
+    def __init__(self, group: Group, layout: MemoryLayout, memory: Memory, lanes: int) -> None:
+        self.group = group
+        self.layout = layout
+        self.memory = memory
+        self.lanes = lanes
+        along = group.axis
+        self.lengths = {"along": group.shape[along], "across": group.shape[1 - along], "inner": 0, "block": 1}
+        self.steps: dict[str, Step] = {"along": (along, 1), "across": (1 - along, 1)}
+        """How the result moves with the loops, and so every elementwise operand."""
+        self.operands: list[Operand] = []
+        self.strides: list[tuple[int, ...]] = []
+        self.places: list[Place] = []
+        self.tables: list[np.ndarray] = []
+        self.ops: list[Op] = []
+        self.constants: list[str] = []
+        self.computed: dict[Node, int] = {}
 
-    def tiles(axis: int, body: Callable[[Index, int], object]) -> None:
-        """body(the tile's number, its size)"""
-        size = kernel.tile[axis]
-        whole, rest = divmod(kernel.extent[axis], size)
-        if axis == kernel.outer and kernel.parts > 1:
-
-            def part(i: Index) -> None:
-                code.branch(
-                    code(f"icmp ult i64 {i}, {whole}"), partial(body, i, size), partial(body, i, rest)
-                )
-
-            code.loop("%from", "%to", part if rest else lambda i: body(i, size))
-            return
-        if whole:
-            code.loop(0, whole, lambda i: body(i, size))
-        if rest:
-            body(whole, rest)
-
-    def tile(i: Index, length: int, j: Index, count: int) -> None:
-        corners = [
-            code.at(pointer, each.kind, (i, each.along * kernel.tile[0]), (j, each.across * kernel.tile[1]))
-            for pointer, each in zip(pointers, kernel.operands, strict=True)
-        ]
-        _Tile(code, kernel, corners, length, count).emit()
-
-    if kernel.outer:
-        tiles(1, lambda *lines: tiles(0, lambda *numbers: tile(*numbers, *lines)))
-    else:
-        tiles(0, lambda *numbers: tiles(1, lambda *lines: tile(*numbers, *lines)))
-    return code.function("entry_point", "ptr %bases, ptr %operands, i64 %from, i64 %to")
-
-
-class _Tile:
-    def __init__(self, code: Code, kernel: Kernel, corners: list[str], length: int, count: int) -> None:
-        self.code, self.kernel, self.corners, self.length = code, kernel, corners, length
-        self.starts, self.lines = range(0, length, code.lanes), range(count)
-        self.spots = [(start, line) for line in self.lines for start in self.starts]
-        self._read: dict[tuple, Vector] = {}
-
-    def emit(self) -> None:
-        heads: dict[str | None, Callable[[], list[Any]]] = {
-            "matmul": self._product,
-            "columns": self._columns,
-            "turn": self._turn,
-            None: lambda: self.spots,
-        }
-        for spot, head in zip(self.spots, heads.get(self.kernel.head, self._reduction)(), strict=True):
-            values: list[Any] = []
-            for op in self.kernel.ops:
-                args = [values[arg] for arg in op.args]
-                values.append(head if op.name == "head" else self._apply(op, args, spot))
-
-    def _apply(self, op: Op, args: list[Vector], spot: tuple[int, int]) -> Vector | None:
-        if op.name == "constant":
-            return self.code.constant(float(op.value), op.kind)
-        if op.name == "load":
-            loaded = self._load(op.value, *spot)
-            return loaded.compare("ne", 0) if op.kind == "i1" else loaded
-        if op.name == "store":
-            value = args[0].convert("sext", "i32") if args[0].kind == "i1" else args[0]
-            self.code.store(value, self._at(op.value, *spot), first_only=self.kernel.length == 1)
-            return None
-        return cast(args[0], op.kind) if op.name == "cast" else FUNCTIONS[op.name](*args)
-
-    def _at(self, operand: int, start: int, line: int) -> str:
-        each = self.kernel.operands[operand]
-        return self.code.at(self.corners[operand], each.kind, (start, each.along), (line, each.across))
-
-    def _load(self, operand: int, start: int, line: int) -> Vector:
-        """A vector, or one number in every lane."""
-        each = self.kernel.operands[operand]
-        key = self.corners[operand], start * each.along, line * each.across
-        if key not in self._read:
-            self._read[key] = self.code.load(
-                self._at(operand, start, line), each.kind, None if each.along else 1
-            )
-        return self._read[key]
-
-    def _chain(
-        self,
-        first: float,
-        link: Callable[[Vector, int, int], Vector],
-        ahead: Callable[[], None] = lambda: None,
-    ) -> list[Vector]:
-        """For each spot, `total = link(total, *spot)` along the inner axis, in order."""
-        corners, depth = self.corners, self.kernel.depth
-        unroll = 2 if self.kernel.head == "matmul" and depth % 2 == 0 and depth > 16 else 1
-
-        def links(k: Index, *totals: Vector) -> Sequence[Vector]:
-            for later in range(unroll):
-                self.corners = [
-                    self.code.at(corner, each.kind, (k, unroll * each.inner), (later, each.inner))
-                    for corner, each in zip(corners, self.kernel.operands, strict=True)
-                ]
-                ahead()
-                totals = tuple(link(total, *spot) for total, spot in zip(totals, self.spots, strict=True))
-            return totals
-
-        start = self.code.constant(first, self.kernel.operands[0].kind)
-        totals = self.code.loop(0, depth // unroll, links, [start] * len(self.spots))
-        self.corners, self._read = corners, {}
-        return list(totals)
-
-    def _product(self) -> list[Vector]:
-        def ahead() -> None:
-            """The processor's own prefetching loses track of long strides."""
-            factor = self.kernel.operands[1]
-            if factor.inner >= 64 and factor.inner * self.kernel.depth > _LARGE:
-                terms = (_AHEAD, factor.inner), (self.lines[-1], factor.across)
-                self.code.prefetch(self.code.at(self.corners[1], factor.kind, *terms))
-
-        return self._chain(
-            0, lambda total, *spot: self._load(0, *spot).fma(self._load(1, *spot), total), ahead
+    def launch(self, registers: int) -> Launch:
+        head = self.group.head
+        along, across, inner, block = map(int, self.lengths.values())
+        lanes = self.lanes
+        if head and head.op == "reshape" and 1 in (*head.shape, *head.args[0].shape):
+            lanes = 1  # a single line or column has no padding between its blocks
+        kernel = Kernel(
+            head=head.op if head else None,
+            operands=tuple(self.operands),
+            ops=tuple(self.ops),
+            lanes=lanes,
+            registers=registers,
+            scalar=along == 1,
+            blocked=block > 1,
+            last_vector=along % lanes if head and head.op == "columns" else 0,
         )
+        sizes = Sizes(along, across, inner, block, tuple(self.strides), tuple(self.constants))
+        return Launch(kernel, sizes, self.places, self.tables)
 
-    def _reduction(self) -> list[Vector]:
-        name, first = _REDUCING[str(self.kernel.head)]
-        return self._chain(first, lambda total, *spot: FUNCTIONS[name](total, self._load(0, *spot)))
+    def add_head(self, head: Node) -> None:
+        """Add its operands. Of a product's factors, the one that is read in vectors comes first."""
+        first, last = head.args[0], head.args[-1]
+        along, across = self.steps["along"], self.steps["across"]
+        match head.op:
+            case "matmul":
+                self.lengths["inner"] = first.shape[1]
+                self._operand(head.args[self.group.axis], along=along, inner=across)
+                self._operand(head.args[1 - self.group.axis], across=across, inner=along)
+            case "block_products":
+                self._tall_result(head.value)
+                self.lengths["inner"] = first.shape[1]
+                self._operand(last, block=_DOWN, inner=(0, head.value), along=_RIGHT)
+                self._operand(first, across=_DOWN, inner=_RIGHT)
+            case "summed_products":
+                rows = last.shape[1]
+                self.lengths |= {"inner": rows, "block": head.value}
+                self._operand(first, block=(1, rows), inner=_RIGHT, along=_DOWN)
+                self._operand(last, across=(0, head.value), block=_DOWN, inner=_RIGHT)
+            case "turn":
+                self._operand(first, along=along, across=across)
+            case "reshape":
+                self._add_reshape(first, head)
+            case "columns":
+                self.operands.append(Operand(TYPES[head.dtype], ("along", "inner")))
+                self.strides.append((1, head.shape[0]))
+                self.places.append(self.memory.places[first])
+                self._operand(last, across=_RIGHT)
+            case _:
+                assert head.op in REDUCTIONS
+                self.lengths["inner"] = first.shape[head.value]
+                self._operand(first, inner=across, along=along)
+        self._add(head, "head")
 
-    def _columns(self) -> list[Vector]:
-        """The index a batch further on is, as a rule, the next step's, whose column is sent for now."""
-        code, (table, index) = self.code, self.kernel.operands[:2]
+    def add_elementwise(self, node: Node) -> None:
+        for arg in node.args:
+            if arg in self.computed:
+                continue
+            if source(arg).op != "constant":
+                self._add(arg, "load", value=self._operand(arg, **self.steps))
+            elif (text := repr(source(arg).value)) in ("0.0", "1.0"):
+                self._add(arg, "literal", value=int(source(arg).value))
+            else:  # it may go with the sizes, as a mean's divisor does
+                self._add(arg, "constant", value=len(self.constants))
+                self.constants.append(text)
+        self._add(node, node.op, tuple(self.computed[arg] for arg in node.args))
 
-        def column(later: int) -> str:
-            number = code(f"load {index.kind}, ptr {code.at(self.corners[1], index.kind, (later, 1))}")
-            number = number if index.kind == "i64" else code(f"sext {index.kind} {number} to i64")
-            return code.at(self.corners[0], table.kind, (number, table.inner))
+    def add_store(self, node: Node) -> None:
+        operand = self._operand(node, **self.steps)
+        self.ops.append(Op("store", TYPES[node.dtype], (self.computed[node],), operand))
 
-        if self.kernel.length > 1:
-            code.prefetch(column(self.kernel.count), level=2)
-        return [code.load(column(0), table.kind, self.length)]
+    def _add(self, node: Node, name: str, args: tuple[int, ...] = (), value: int = 0) -> None:
+        self.computed[node] = len(self.ops)
+        self.ops.append(Op(name, TYPES[node.dtype], args, value))
 
-    def _turn(self) -> list[Vector]:
-        """Swap the off-diagonal quarters of the square, then those of each quarter, and so on."""
-        lanes, kind = self.code.lanes, self.kernel.operands[0].kind
-        there = self.length
-        square = [self.code.load(self._at(0, k, 0), kind) for k in range(there)]
-        square += [square[0]] * (lanes - there)
-        for size in (lanes >> shift for shift in range(1, lanes.bit_length())):
-            low = [lane + (lanes - size) * bool(lane & size) for lane in range(lanes)]
-            high = [lane + size for lane in low]
-            square = [
-                square[k & ~size].shuffle(square[k | size], high if k & size else low) for k in range(lanes)
-            ]
-        return square[: len(self.lines)]
+    def _tall_result(self, blocks: int) -> None:
+        self.lengths |= {"across": self.group.shape[0] // blocks, "block": blocks}
+        self.steps = {"block": _DOWN, "across": (0, blocks), "along": _RIGHT}
+
+    def _add_reshape(self, old: Node, new: Node) -> None:
+        """Turn each block."""
+        if new.shape[0] > old.shape[0]:
+            rows = new.shape[1]
+            self._tall_result(new.shape[0] // old.shape[0])
+            self._operand(old, block=(1, rows), along=_RIGHT, across=_DOWN)
+        else:
+            rows = old.shape[1]
+            blocks = old.shape[0] // new.shape[0]
+            self.lengths |= {"across": rows, "block": blocks}
+            self.steps = {"block": (1, rows), "across": _RIGHT, "along": _DOWN}
+            self._operand(old, block=_DOWN, along=(0, blocks), across=_RIGHT)
+
+    def _operand(self, node: Node, **steps: Step) -> int:
+        """Add an operand that moves by these steps, the outermost loop first, and return its place."""
+        while node.op == "transpose":
+            node = node.args[0]
+            steps = {loop: (1 - axis, distance) for loop, (axis, distance) in steps.items()}
+        stored = source(node)
+        stride, _ = strides(stored.shape, self.layout.axis[stored], self.lanes)
+        moves = {}
+        for loop, (axis, distance) in steps.items():
+            if node.shape[axis] > 1:
+                moves[loop] = distance * stride[axis]
+        gathered = None
+        if is_gathered(node):
+            gathered = tuple(loop for loop in moves if steps[loop][0] == 0)
+            table = self._offsets(node, stride[0], {loop: steps[loop][1] for loop in gathered})
+            moves |= dict(zip(gathered, np.array(table.strides) // table.itemsize, strict=True))
+            self.tables.append(table)
+        kind = "i32" if TYPES[node.dtype] == "i1" else TYPES[node.dtype]
+        self.operands.append(Operand(kind, tuple(moves), gathered))
+        self.strides.append(tuple(map(int, moves.values())))
+        self.places.append(self.memory.places[stored])
+        return len(self.operands) - 1
+
+    def _offsets(self, gather: Node, line: int, distances: dict[str, int]) -> np.ndarray:
+        """Make a gather's table. It has an axis for each of these loops, so that the kernel reads it in order."""
+        ranges = [np.arange(self.lengths[loop]) * distance for loop, distance in distances.items()]
+        indices = gather.value.array[sum(np.ix_(*ranges))]
+        matrix, zeros = self.memory.places[gather.args[0]], self.memory.places[gather.args[-1]]
+        offsets = indices * line * item_size(gather.dtype)
+        return np.where(indices < 0, zeros.offset - matrix.offset, offsets).astype(np.int64)

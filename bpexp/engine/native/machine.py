@@ -2,17 +2,14 @@
 
 import hashlib
 import os
-import tempfile
 import threading
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
-from platformdirs import user_cache_path
 
+from bpexp.engine.native import cache as kernel_cache
 from bpexp.errors import InputError, unknown
 
 
@@ -26,7 +23,8 @@ class InstructionSet:
     registers: int
 
 
-_X86, _AVX2 = ("x86_64",), ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe")
+_X86 = ("x86_64",)
+_AVX2 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe")
 INSTRUCTION_SETS = {
     "avx512": InstructionSet(
         _X86, "x86-64-v4", (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"), 64, 32
@@ -34,12 +32,11 @@ INSTRUCTION_SETS = {
     "avx2": InstructionSet(_X86, "x86-64-v3", _AVX2, 32, 16),
     "neon": InstructionSet(("aarch64", "arm64"), "generic", (), 16, 32),
 }
-_DIGEST_BYTES = 32
 _compiling = threading.Lock()
 
 
 def instruction_set() -> InstructionSet | None:
-    """The one that BPEXP_ISA names, or else the widest that this processor has, if it has one."""
+    """Return the one that BPEXP_ISA names, or else the widest that this processor has, if it has one."""
     name = os.environ.get("BPEXP_ISA", "").lower()
     if name and name not in INSTRUCTION_SETS:
         raise unknown("BPEXP_ISA", name, INSTRUCTION_SETS)
@@ -50,7 +47,7 @@ def instruction_set() -> InstructionSet | None:
 
 @cache
 def supported() -> list[str]:
-    """By this process, which may be an emulated one."""
+    """Name the instruction sets that this process can run, which may be an emulated one."""
     processor, _, system = llvm.get_process_triple().partition("-")
     if "windows" in system and processor not in _X86:  # only x86 has a known way to load code there
         return []
@@ -58,12 +55,13 @@ def supported() -> list[str]:
         llvm.check_jit_execution()
     except OSError:  # a policy such as SELinux forbids running new code
         return []
-    return [
-        name
-        for name, each in INSTRUCTION_SETS.items()
-        if processor in each.processors
-        and (not each.needs or all(map(llvm.get_host_cpu_features().get, each.needs)))
-    ]
+    names = []
+    for name, instructions in INSTRUCTION_SETS.items():
+        if processor not in instructions.processors:
+            continue
+        if all(llvm.get_host_cpu_features().get(feature) for feature in instructions.needs):
+            names.append(name)
+    return names
 
 
 class Machine:
@@ -73,7 +71,7 @@ class Machine:
         self._system = llvm.get_process_triple().partition("-")[2]
 
     def address(self, text: str, optimised: bool = True) -> int:
-        """Of the function `entry_point` in `text`. Its code stays for as long as the process.
+        """Load the function `entry_point` of `text`, for as long as the process lasts.
 
         If not `optimised` it compiles in a third of the time, and runs slower to the same bits.
         """
@@ -81,11 +79,10 @@ class Machine:
         name = "k" + hashlib.sha256(repr(about).encode()).hexdigest()[:40]
         with _compiling:
             if name not in self._addresses:
-                path = Path(os.environ.get("BPEXP_CACHE") or user_cache_path("bpexp") / "kernels") / name
-                if not (code := _read(path)):
-                    _write(
-                        path, code := self.object_code(text.replace("@entry_point", f"@{name}"), optimised)
-                    )
+                code = kernel_cache.read(name)
+                if code is None:
+                    code = self.object_code(text.replace("@entry_point", f"@{name}"), optimised)
+                    kernel_cache.write(name, code)
                 self._loader.add_object_file(llvm.ObjectFileRef.from_data(code))
                 self._loader.finalize_object()
                 self._addresses[name] = self._loader.get_function_address(name)
@@ -107,35 +104,13 @@ class Machine:
     def _target_machine(self, level: int) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        triple, reloc, reach = f"{self.instructions.processors[0]}-{self._system}", "pic", "small"
+        triple = f"{self.instructions.processors[0]}-{self._system}"
+        addressing = {"reloc": "pic", "codemodel": "small"}
         if "windows" in triple:  # as in Numba: the loader takes ELF, and big frames call a far-off __chkstk
-            triple, reloc, reach = f"{triple}-elf", "static", "large"
+            triple += "-elf"
+            addressing = {"reloc": "static", "codemodel": "large"}
         target = llvm.Target.from_triple(triple)
-        return target.create_target_machine(
-            self.instructions.model, opt=level, reloc=reloc, codemodel=reach, jit=True
-        )
+        return target.create_target_machine(self.instructions.model, opt=level, jit=True, **addressing)
 
 
 machine_for = cache(Machine)
-
-
-def _read(path: Path) -> bytes | None:
-    """A damaged file is as good as none."""
-    with suppress(OSError):
-        content = path.read_bytes()
-        if content[:_DIGEST_BYTES] == _digest(path, content[_DIGEST_BYTES:]):
-            return content[_DIGEST_BYTES:]
-    return None
-
-
-def _write(path: Path, code: bytes) -> None:
-    """Whole or not at all, whoever else is writing it. Without a cache, only time is lost."""
-    with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(_digest(path, code) + code)
-        Path(file.name).replace(path)
-
-
-def _digest(path: Path, code: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + code).digest()

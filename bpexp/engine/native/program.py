@@ -1,7 +1,6 @@
 """A graph through all of the passes."""
 
-from collections import Counter
-from concurrent.futures import Future, ThreadPoolExecutor
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,24 +8,21 @@ import numpy as np
 
 from bpexp.engine.graph import Graph
 from bpexp.engine.native.arithmetic import contract
+from bpexp.engine.native.codegen import arguments
 from bpexp.engine.native.fusion import fuse
-from bpexp.engine.native.kernels import Kernel, describe, emit
+from bpexp.engine.native.kernels import Launch, describe
 from bpexp.engine.native.layout import lay_out
-from bpexp.engine.native.machine import Machine
+from bpexp.engine.native.library import Library
 from bpexp.engine.native.memory import SCRATCH, allocate
+from bpexp.engine.native.reshapes import remove_reshapes
+from bpexp.engine.native.tiling import work
 
 _GRAIN = 400_000  # multiply-adds that a thread takes at once: a few microseconds
-_WORTH_OPTIMISING = 40_000_000  # multiply-adds, which unoptimised take about as long as optimising does
-
-_work_ahead = Counter[Kernel]()
-_addresses: dict[tuple[Machine, Kernel, bool], Future[int]] = {}
 
 
 @dataclass(frozen=True)
 class Program:
-    kernels: list[Kernel]
-    places: list[np.ndarray]
-    """For each kernel's operands: a place in `names`, from 1, or 0 for scratch memory; and an offset."""
+    launches: list[Launch]
     names: list[str]
     """The operands that it reads or writes."""
     indices: frozenset[str]
@@ -35,40 +31,30 @@ class Program:
 
     @cached_property
     def work(self) -> int:
-        return sum(kernel.work for kernel in self.kernels)
+        return sum(work(launch.kernel, launch.sizes) for launch in self.launches)
 
-    def compile(self, machine: Machine, steps_ahead: int) -> np.ndarray:
-        """The driver's table. A kernel is optimised once enough work has been asked of it."""
-        for kernel in self.kernels:
-            _work_ahead[kernel] += kernel.gain * steps_ahead
-        with ThreadPoolExecutor(1) as llvm:  # it compiles one kernel while the next is being written
-            addresses = [_address(machine, kernel, llvm) for kernel in self.kernels]
-        rows = [
-            (address.result(), places.ctypes.data, kernel.parts, -(-kernel.parts * _GRAIN // kernel.work))
-            for kernel, address, places in zip(self.kernels, addresses, self.places, strict=True)
-        ]
+    @cached_property
+    def _arguments(self) -> list[np.ndarray]:
+        """List the words for each launch. The driver's first base is the scratch memory, and then come `names`."""
+        bases = {name: i for i, name in enumerate([SCRATCH, *self.names])}
+        return [np.array(arguments(launch, bases), np.int64) for launch in self.launches]
+
+    def compile(self, library: Library, steps_ahead: int) -> np.ndarray:
+        """Make the driver's table of kernels, which is good for as long as this program is kept."""
+        rows = []
+        compiled = library.compile(self.launches, steps_ahead)
+        for launch, words, (address, parts) in zip(self.launches, self._arguments, compiled, strict=True):
+            parts_at_once = math.ceil(parts * _GRAIN / work(launch.kernel, launch.sizes))
+            rows.append((address, words.ctypes.data, parts, parts_at_once))
         return np.array(rows, np.int64)
 
 
 def lower(graph: Graph, lanes: int, registers: int, first: tuple[str, ...] = ()) -> Program:
-    """Its operands begin with `first`."""
-    layout = lay_out(contract(graph), lanes)
+    """Run the passes. The program's operands begin with `first`."""
+    layout = lay_out(remove_reshapes(contract(graph)), lanes)
     memory = allocate(layout, fuse(layout), lanes)
-    calls = [describe(group, layout, memory, lanes, registers) for group in memory.groups]
-    names = dict.fromkeys(
-        [SCRATCH, *first, *(memory.places[node][0] for _, nodes in calls for node in nodes)]
-    )
-    base = {name: i for i, name in enumerate(names)}
-    places = [
-        np.array([(base[name], offset) for name, offset in map(memory.places.__getitem__, nodes)], np.int64)
-        for _, nodes in calls
-    ]
-    indices = frozenset(node.args[1].value for node in graph.nodes() if node.op == "columns")
-    return Program([kernel for kernel, _ in calls], places, list(names)[1:], indices, memory.scratch_bytes)
-
-
-def _address(machine: Machine, kernel: Kernel, llvm: ThreadPoolExecutor) -> Future[int]:
-    key = machine, kernel, _work_ahead[kernel] > _WORTH_OPTIMISING
-    if key not in _addresses:
-        _addresses[key] = llvm.submit(machine.address, emit(kernel), key[2])
-    return _addresses[key]
+    launches = [describe(group, layout, memory, lanes, registers) for group in memory.groups]
+    used = [place.name for launch in launches for place in launch.places if place.name != SCRATCH]
+    names = list(dict.fromkeys([*first, *used]))
+    indices = frozenset(node.args[1].value for node in layout.nodes if node.op == "columns")
+    return Program(launches, names, indices, memory.scratch_bytes)

@@ -1,0 +1,61 @@
+"""Compiled code on disk, in a folder of bounded size. Whatever goes wrong here costs only time."""
+
+import hashlib
+import itertools
+import os
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+MOST_FILES = 4000  # of about 4 kB each
+_WRITES_BETWEEN_PRUNINGS = 200
+_DIGEST_BYTES = 32
+_OUR_NAMES = re.compile("k[0-9a-f]{40}")
+
+_writes = itertools.count()
+
+
+def folder() -> Path:
+    return Path(os.environ.get("BPEXP_CACHE") or user_cache_path("bpexp") / "kernels")
+
+
+def read(name: str) -> bytes | None:
+    """Return the code of this name, and mark it as used. A damaged file is as good as none."""
+    path = folder() / name
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+    if digest != _digest(name, code):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return code
+
+
+def write(name: str, code: bytes) -> None:
+    """Store the code whole or not at all, whoever else is writing it."""
+    with suppress(OSError):
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder(), delete=False) as file:
+            file.write(_digest(name, code) + code)
+        Path(file.name).replace(folder() / name)
+        if next(_writes) % _WRITES_BETWEEN_PRUNINGS == 0:
+            _prune()
+
+
+def _prune() -> None:
+    """If there are too many files, delete the older half. The folder may hold other things, which stay."""
+    files = [entry for entry in os.scandir(folder()) if _OUR_NAMES.fullmatch(entry.name)]
+    if len(files) > MOST_FILES:
+        files.sort(key=lambda entry: entry.stat().st_mtime)
+        for entry in files[: -MOST_FILES // 2]:
+            Path(entry.path).unlink(missing_ok=True)
+
+
+def _digest(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()

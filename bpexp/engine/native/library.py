@@ -1,0 +1,85 @@
+"""The kernels that this process has compiled, and how much compiling each one deserves.
+
+A kernel has three versions, with the same bits. Each is compiled once enough work has been asked of it:
+
+    general, unoptimised   compiles in a third of the time of the next
+    general, optimised     serves all sizes
+    exact                  is optimised for one set of sizes
+
+Code is never unloaded, so only so many exact versions are made.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import NamedTuple
+
+from bpexp.engine.native.codegen import emit
+from bpexp.engine.native.kernels import Kernel, Launch, Sizes
+from bpexp.engine.native.machine import Machine
+from bpexp.engine.native.tiling import exact_tiling, general_tiling, work
+
+# In multiply-adds: the work from which a version saves more time than it takes to compile.
+_WORTH_OPTIMISING = 60_000_000
+_WORTH_AN_EXACT_VERSION = 600_000_000
+_MOST_EXACT_VERSIONS = 2000  # each takes two of the 65,000 memory mappings that Linux allows a process
+_MOST_SIZES_TALLIED = 10_000
+
+
+class Version(NamedTuple):
+    kernel: Kernel
+    sizes: Sizes | None
+    """None for a general version."""
+    optimised: bool
+
+
+class Compiled(NamedTuple):
+    address: int
+    parts: int
+
+
+class Library:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._addresses: dict[Version, Future[int]] = {}
+        self._exact: set[Version] = set()
+        self._work_by_size = Counter[Version]()
+        self._general_work = Counter[Kernel]()
+
+    def compile(self, launches: Sequence[Launch], times: int) -> list[Compiled]:
+        """Find code for launches that will each be made about so many times."""
+        versions = self._choose(launches, times)
+        with ThreadPoolExecutor(1) as llvm:  # it compiles one kernel while the next is being written
+            for version in versions:
+                if version not in self._addresses:
+                    text = emit(version.kernel, version.sizes)
+                    self._addresses[version] = llvm.submit(self._machine.address, text, version.optimised)
+        compiled = []
+        for launch, version in zip(launches, versions, strict=True):
+            kernel, sizes = launch.kernel, launch.sizes
+            tiling = exact_tiling(kernel, sizes) if version.sizes else general_tiling(kernel)
+            compiled.append(Compiled(self._addresses[version].result(), tiling.parts(sizes)))
+        return compiled
+
+    def _choose(self, launches: Sequence[Launch], times: int) -> list[Version]:
+        if len(self._work_by_size) > _MOST_SIZES_TALLIED:
+            self._work_by_size.clear()
+        exact_versions = [Version(launch.kernel, launch.sizes, optimised=True) for launch in launches]
+        for launch, exact in zip(launches, exact_versions, strict=True):
+            asked = times * work(launch.kernel, launch.sizes)
+            self._work_by_size[exact] += asked
+            if (
+                self._work_by_size[exact] > _WORTH_AN_EXACT_VERSION
+                and len(self._exact) < _MOST_EXACT_VERSIONS
+            ):
+                self._exact.add(exact)
+            if exact not in self._exact:
+                self._general_work[launch.kernel] += asked
+        return [exact if exact in self._exact else self._general(exact.kernel) for exact in exact_versions]
+
+    def _general(self, kernel: Kernel) -> Version:
+        return Version(kernel, None, optimised=self._general_work[kernel] > _WORTH_OPTIMISING)
+
+
+library_for = cache(Library)
