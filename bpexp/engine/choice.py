@@ -13,7 +13,7 @@ from bpexp.errors import InputError
 def engine_for(name: str, device: torch.device, dtype: torch.dtype, threads: Threads) -> Engine:
     instructions = instruction_set() if device.type == "cpu" and name != "torch" else None
     if instructions:
-        return Native(instructions, dtype, threads)
+        return Native(instructions, dtype, threads, strict=name == "native")
     if name == "native":
         raise InputError(
             "engine=native needs a CPU with AVX2, AVX-512 or, outside Windows, NEON, and a system that lets "

@@ -23,6 +23,13 @@ class Indices:
     def __init__(self, array: np.ndarray) -> None:
         self.array = array.astype(np.int64)
         self._digest = hashlib.sha256(self.array.tobytes()).hexdigest()
+        self._tensors: dict[torch.device, torch.Tensor] = {}
+
+    def on(self, device: torch.device) -> torch.Tensor:
+        """Return them as a tensor, which is copied to each device only once."""
+        if device not in self._tensors:
+            self._tensors[device] = torch.from_numpy(self.array).to(device)
+        return self._tensors[device]
 
     def __repr__(self) -> str:
         return f"Indices({self._digest})"
@@ -80,7 +87,7 @@ class Graph:
         return self.add("gather", (matrix,), (len(lines), matrix.shape[1]), matrix.dtype, Indices(lines))
 
     def reshape(self, matrix: Node, shape: Shape) -> Node:
-        """Give the same numbers, line after line, in another shape. Each node either joins lines or splits them."""
+        """Give the same numbers in another shape. Each node either joins whole lines or splits them."""
         if matrix.op == "reshape" and matrix.args[0].shape == shape:
             return matrix.args[0]
         if matrix.shape == shape:

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bpexp.engine.graph import REDUCTIONS, Graph, Node
+from bpexp.engine.graph import REDUCTIONS, Graph, Indices, Node
 from bpexp.engine.launches import fewer_ops
 from bpexp.engine.loops import Operands, columns
 
@@ -28,6 +28,9 @@ class Interpreter:
         nodes, uses = graph.nodes(), graph.uses()
         self._inputs = {node.value: node for node in nodes if node.op == "input"}
         self._fixed = {name: tensor.to(device) for name, tensor in graph.tensors.items()}
+        for node in nodes:
+            if node.op == "gather":
+                node.value.on(device)  # now, as nothing can be uploaded while a CUDA graph is captured
         self._constants = {
             node: torch.full((1, 1, 1, *node.shape), number.value, dtype=node.dtype, device=device)
             for node in nodes
@@ -141,7 +144,7 @@ def _arguments(nodes: Sequence[Node]) -> set[Node]:
 
 
 def _viewed(node: Node) -> Node:
-    return _viewed(node.args[0]) if node.op in ("transpose", "expand") else node
+    return _viewed(node.args[0]) if node.op in ("transpose", "expand", "reshape") else node
 
 
 def torch_function(node: Node, in_place: bool = False) -> Callable[..., Tensor]:
@@ -154,11 +157,19 @@ def torch_function(node: Node, in_place: bool = False) -> Callable[..., Tensor]:
         "add_matmul": partial(_product, sign=node.value, in_place=in_place),
         "add_mul": partial(torch.addcmul, value=node.value),
         "columns": columns,
+        "gather": partial(_gather, node.value),
+        "reshape": lambda x: x.reshape(*x.shape[:-2], *node.shape),
         "transpose": lambda x: x.mT,
         "cast": lambda x: x.to(node.dtype),
         "expand": lambda x: x.expand(*x.shape[:-2], *node.shape),
     }
     return special.get(node.op) or getattr(torch, node.op)
+
+
+def _gather(lines: Indices, matrix: Tensor) -> Tensor:
+    if lines.array.min() < 0:
+        matrix = torch.nn.functional.pad(matrix, (0, 0, 0, 1))  # so that line −1 is one of zeros
+    return matrix[..., lines.on(matrix.device), :]
 
 
 def _product(

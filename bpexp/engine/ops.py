@@ -6,9 +6,10 @@ from functools import partial, reduce
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 
-from bpexp.engine.graph import REDUCTIONS, Rows
+from bpexp.engine.graph import REDUCTIONS, Node, Rows
 from bpexp.engine.tracing import OPS, Traced, Untraceable, apply, broadcast, cast, lift, register, transposed
 
 UNARY = (
@@ -183,16 +184,52 @@ def _squeeze(x: Traced, dim: int) -> Traced:
 
 @op("reshape", "view")
 def _reshape(x: Traced, *shape: Any) -> Traced:
-    """Add or drop leading axes of length 1. Any other reshape would move a matrix's entries."""
+    """Give a run's numbers the shape of another matrix, of a vector or of a single number."""
     wanted = list(shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape)
-    if not x.stacked:
-        while x.ndim > len(wanted) and x.node.shape[x.axes[0]] == 1:
-            x = x.squeeze(0)
-        while x.ndim < min(len(wanted), 2):
-            x = x.unsqueeze(0)
-    if wanted != [1] * x.stacked + [x.node.shape[axis] for axis in x.axes]:
+    count = math.prod(x.node.shape)
+    if -1 in wanted:
+        wanted[wanted.index(-1)] = count // -math.prod(wanted)
+    if x.stacked and wanted.pop(0) != 1:
+        raise Untraceable("a reshape that mixes the runs")
+    if len(wanted) > 2 or math.prod(wanted) != count:
         raise Untraceable("reshape")
-    return x.view_of(x.node)
+    if wanted == [x.node.shape[axis] for axis in x.axes]:
+        return x.view_of(x.node)
+    height, width = [1, 1, *wanted][-2:]
+    if type(x.node.shape[1]) is Rows:
+        width = Rows(width)
+    return x.view_of(x.graph.reshape(x.node, (int(height), width)), (0, 1)[2 - len(wanted) :])
+
+
+@op("index_select")
+def _index_select(x: Traced, dim: int, index: Any) -> Traced:
+    """Take the lines, or the columns, that a constant lists."""
+    if isinstance(index, Traced) or index.ndim != 1 or len(index) == 0:
+        raise Untraceable("index_select by anything but a constant list")
+    (axis,) = _axes(x, dim)
+    if not 0 <= index.min() <= index.max() < x.node.shape[axis]:
+        raise Untraceable("an index out of range")
+    return x.like(_gather(x, axis, index.cpu().numpy()))
+
+
+@op("pad")
+def _pad(x: Traced, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Traced:
+    """Put zeros around a matrix. torch lists how many go before and after, from the last axis back."""
+    if mode != "constant" or value or min(pad) < 0 or len(pad) > 2 * len(x.axes):
+        raise Untraceable("padding with anything but zeros")
+    for axis, before, after in zip(reversed(x.axes), pad[::2], pad[1::2], strict=False):
+        if before or after:
+            lines = np.pad(np.arange(x.node.shape[axis]), (before, after), constant_values=-1)
+            x = x.like(_gather(x, axis, lines))
+    return x.like(x.node)
+
+
+def _gather(x: Traced, axis: int, indices: np.ndarray) -> Node:
+    if not x.dtype.is_floating_point:
+        raise Untraceable(f"a gather of {x.dtype}")
+    if axis == 0:
+        return x.graph.gather(x.node, indices)
+    return transposed(x.graph, x.graph.gather(transposed(x.graph, x.node), indices))
 
 
 @op("stack")

@@ -88,9 +88,9 @@ def _tangent(node: Node, y: Any, args: list[Any], moves: list[Any]) -> Any:
         case "transpose":
             return da.mT
         case "gather":
-            return Traced(y.graph, y.graph.gather(da.node, node.value.array))
+            return y.like(y.graph.gather(da.node, node.value.array))
         case "reshape":
-            return Traced(y.graph, y.graph.reshape(da.node, node.shape))
+            return y.like(y.graph.reshape(da.node, node.shape))
         case "cast" | "expand":
             return da.to(y.dtype)
     return da * _SLOPES[node.op](a, y)

@@ -61,7 +61,7 @@ class OneVersion(library.Library):
 
 @pytest.fixture
 def native_engines(threads):
-    """An engine for each version of the kernels in each instruction set, and one for AVX-512's tiles on any."""
+    """Engines for general and exact kernels in each instruction set. AVX-512's tiles run on any."""
 
     def engines(dtype, optimised_general=False):
         sets = [machine.INSTRUCTION_SETS[name] for name in machine.supported()]

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import pad
 from torch.testing import assert_close
 
 from bpexp.engine.loops import Loop, columns
@@ -23,6 +24,12 @@ UNARY += [
     lambda a: a.amax(-1, keepdim=True),
     lambda a: a.amin(-2, keepdim=True),
     lambda a: a.double().to(a.dtype),
+]
+UNARY += [
+    lambda a: a.index_select(-2, torch.arange(a.shape[-2]) // 2),
+    lambda a: pad(a, (1, 0, 0, 2)).index_select(-1, torch.arange(a.shape[-1])),
+    lambda a: a.reshape(a.shape[0], a.shape[-1], -1),
+    lambda a: a.reshape(a.shape[0], 1, -1).tanh().reshape(a.shape),
 ]
 BINARY = [torch.add, torch.sub, torch.maximum, lambda a, b: a.tanh() * b, lambda a, b: a / (b * b + 1)]
 BINARY += [
@@ -119,9 +126,7 @@ def test_a_random_graph(seed, native_engines, guarded):
     results = [case.on(engine) for engine in native_engines(dtype, optimised_general=seed % 3 == 0)]
     for found in (*results, case.on(Stacked()), case.on(Stacked(traces=False))):
         assert_close(found, expected, rtol=close, atol=close)
-    assert_close(
-        results[1:], results[:-1], rtol=0, atol=0
-    )  # whatever the vectors' width, and in every version
+    assert_close(results[1:], results[:-1], rtol=0, atol=0)  # at any width, and in every version
 
 
 @pytest.mark.parametrize("seed", range(30, 36))

@@ -123,6 +123,18 @@ def test_torch_takes_over_where_compiled_code_cannot_run(pretend, obstacle, thre
         engine_for("native", torch.device("cpu"), torch.float32, threads)
 
 
+def test_only_auto_falls_back_on_torch_for_a_loop_that_cannot_be_traced(threads):
+    def sort_on(name):
+        engine = engine_for(name, torch.device("cpu"), torch.float32, threads)
+        held = {"W": engine.hold(torch.tensor([[[2.0, 1.0]]]))}
+        engine.run([(Loop(lambda given: {"W": given["W"].sort().values}, held), {})], 1)
+        return held["W"].tolist()
+
+    assert sort_on("auto") == [[[1, 2]]]
+    with pytest.raises(InputError, match="because of sort"):
+        sort_on("native")
+
+
 SCATTERED = """
 import ctypes, mmap
 from bpexp.engine.native.machine import Machine, instruction_set

@@ -33,9 +33,7 @@ class Code:
         self._block = "entry"
         self._count = itertools.count()
         self._declared: dict[str, None] = {}
-        self._known: dict[
-            str, str
-        ] = {}  # the results of pure instructions that every path to here has passed
+        self._known: dict[str, str] = {}  # the pure instructions on every path to here, and their results
 
     def __call__(self, instruction: str) -> str:
         name = f"%v{next(self._count)}"
@@ -178,7 +176,7 @@ class Code:
     def loop(
         self, start: Index, stop: Index, body: Callable[..., Any], carried: Sequence["Vector"] = ()
     ) -> Any:
-        """Do `carried = body(i, *carried)` for each i of a range, which may be empty only if it is known now."""
+        """Do `carried = body(i, *carried)` for each i. A range that is found at run time mustn't be empty."""
         if stop == start:
             return carried
         if isinstance(start, int) and stop == start + 1:

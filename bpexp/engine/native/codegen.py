@@ -178,7 +178,7 @@ class _Writer:
     def _tile(self, cursors: list[_Cursor], length: Index, lines: Index) -> None:
         """Compute the head for all of a tile, and then the elementwise ops on each of its vectors.
 
-        A general kernel's head always computes a whole tile. Past the edge it repeats the last vector or line.
+        A general kernel's head computes a whole tile. Past the edge it repeats the last vector or line.
         """
         code, lanes = self.code, self.code.lanes
         starts: Sequence[Index] = [0]
@@ -279,14 +279,14 @@ class _Writer:
         return list(code.loop(0, blocks, one_block, [start] * len(spots)))
 
     def _prefetch(self, factor: _Cursor, spot: Spot) -> None:
-        """Send for a large factor's later terms, as the processor's own prefetching loses track of long strides."""
+        """Send for a large factor's later terms, as the processor loses track of long strides."""
         if self.sizes and self.kernel.head == "matmul" and not factor.table:
             stride = int(factor.strides.get("inner", 0))
             if stride >= 64 and stride * self.sizes.inner > LARGE:
                 self.code.prefetch(factor.moved("inner", _AHEAD).to(spot).address())
 
     def _column(self, table: _Cursor, index: _Cursor, length: int) -> Vector:
-        """Load a piece of a column. The index a batch further on is the next step's, so send for that column."""
+        """Load a piece of a column, and send for the next step's, whose index is a batch further on."""
         code, kind = self.code, index.operand.kind
 
         def column(later: Index) -> str:

@@ -18,6 +18,7 @@ from bpexp.engine.native.program import Program, lower
 from bpexp.engine.stacked import Stacked
 from bpexp.engine.threads import Threads
 from bpexp.engine.tracing import Untraceable
+from bpexp.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,11 @@ class _Prepared:
 
 
 class Native:
-    def __init__(self, instructions: InstructionSet, dtype: torch.dtype, threads: Threads) -> None:
+    def __init__(
+        self, instructions: InstructionSet, dtype: torch.dtype, threads: Threads, strict: bool = False
+    ) -> None:
+        """A loop that can't be traced goes to the torch engine or, if `strict`, is refused."""
+        self._strict = strict
         self.machine = machine_for(instructions)
         self.library = library_for(self.machine)
         self.threads = threads
@@ -74,7 +79,11 @@ class Native:
         if Native not in loop.prepared:
             try:
                 graph = loop.trace(varying)
-            except Untraceable:
+            except Untraceable as error:
+                if self._strict:
+                    raise InputError(
+                        f"a plug-in can't be compiled, because of {error}.\nUse engine=auto."
+                    ) from None
                 loop.prepared[Native] = None
             else:
                 program = self._program(graph, varying)

@@ -81,7 +81,7 @@ def fuse(layout: MemoryLayout) -> list[Group]:
 
 
 def _stored_nodes(layout: MemoryLayout) -> list[Node]:
-    """List the outputs, and the nodes that are used other than entry by entry, in the order to compute them."""
+    """List the outputs, and the nodes that are used other than entry by entry, in order."""
     stored = set(layout.outputs.values())
     numbers: set[Node] = set()  # a run's own arithmetic, such as 1 − β, which can all come first
     for node in layout.nodes:

@@ -225,7 +225,7 @@ class _Description:
         return len(self.operands) - 1
 
     def _offsets(self, gather: Node, line: int, distances: dict[str, int]) -> np.ndarray:
-        """Make a gather's table. It has an axis for each of these loops, so that the kernel reads it in order."""
+        """Make a gather's table, with an axis for each of these loops, so that it is read in order."""
         ranges = [np.arange(self.lengths[loop]) * distance for loop, distance in distances.items()]
         indices = gather.value.array[sum(np.ix_(*ranges))]
         matrix, zeros = self.memory.places[gather.args[0]], self.memory.places[gather.args[-1]]

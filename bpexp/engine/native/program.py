@@ -35,7 +35,7 @@ class Program:
 
     @cached_property
     def _arguments(self) -> list[np.ndarray]:
-        """List the words for each launch. The driver's first base is the scratch memory, and then come `names`."""
+        """List the words for each launch. The driver's bases are the scratch memory, and then `names`."""
         bases = {name: i for i, name in enumerate([SCRATCH, *self.names])}
         return [np.array(arguments(launch, bases), np.int64) for launch in self.launches]
 

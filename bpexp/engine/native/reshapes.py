@@ -1,8 +1,9 @@
 """Takes out the reshapes around a product, which would each copy a matrix.
 
-A *tall* matrix [height · blocks, rows] and the *wide* one [height, blocks · rows] have the same numbers in the
-same order. In memory they differ, since each line is padded to whole vectors. So this pass moves a reshape from
-tall to wide past the ops that use it, until it meets the reshape back. Two ops take a tall factor as it is:
+A *tall* matrix [height · blocks, rows] and the *wide* one [height, blocks · rows] have the same numbers in
+the same order. In memory they differ, since each line is padded to whole vectors. So this pass moves a
+reshape from tall to wide past the ops that use it, until it meets the reshape back. Two ops take a tall
+factor as it is:
 
     block_products     W @ wide(x), as a tall matrix: one product for each block
     summed_products    d @ wide(x)ᵀ: one chain of sums, through all blocks in turn
