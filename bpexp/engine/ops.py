@@ -324,34 +324,11 @@ def _log_softmax(x: Any, dim: int, dtype: Any = None, _stacklevel: int = 0) -> A
     return x - x.exp().sum(dim, True).log()
 
 
-@op("softmax")
-def _softmax(x: Any, dim: int, dtype: Any = None, _stacklevel: int = 0) -> Traced:
-    x = x.to(dtype or x.dtype)
-    odds = (x - x.amax(dim, True)).exp()
-    return odds / odds.sum(dim, True)
-
-
 @op("gelu")
 def _gelu(x: Any, approximate: str = "none") -> Traced:
     if approximate == "tanh":
         return x / 2 * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh())
     return x / 2 * (1 + (x / math.sqrt(2)).erf())
-
-
-@op("softplus")
-def _softplus(x: Any, beta: float = 1, threshold: float = 20) -> Traced:
-    scaled = beta * x
-    return x.where(scaled > threshold, (scaled.relu() + (-scaled.abs()).exp().log1p()) / beta)
-
-
-@op("lerp")
-def _lerp(x: Any, end: Any, weight: Any) -> Traced:
-    """Like torch, start from the nearer end, so that a weight of 1 gives `end` exactly."""
-    from_start = x + weight * (end - x)
-    from_end = end - (1 - weight) * (end - x)
-    if isinstance(weight, Real):
-        return from_start if abs(weight) < 0.5 else from_end  # type: ignore[operator]
-    return _where(from_start, weight.abs() < 0.5, from_end)
 
 
 @op("nan_to_num")
@@ -405,7 +382,10 @@ _ONE_LINERS: dict[str, Callable[..., Any]] = {
     "std": lambda x, *args, **named: x.var(*args, **named).sqrt(),
     "vector_norm": lambda x, ord=2, dim=None, keepdim=False: x.norm("fro" if ord == 2 else ord, dim, keepdim),
     "matrix_norm": lambda x, ord="fro", dim=(-2, -1), keepdim=False: x.norm(ord, dim, keepdim),
-    "log_sigmoid": lambda x: x.clamp(max=0) - (-x.abs()).exp().log1p(),
+    "lerp": lambda x, end, weight: x + weight * (end - x),
+    "softmax": lambda *args, **named: _log_softmax(*args, **named).exp(),
+    "softplus": lambda x, beta=1: x.relu() + (-(beta * x).abs()).exp().log1p() / beta,
+    "log_sigmoid": lambda x: -(-x).softplus(),
     "relu": _pure(lambda x: x.maximum(0)),
     "silu": _pure(lambda x: x * x.sigmoid()),
     "mish": _pure(lambda x: x * x.softplus().tanh()),

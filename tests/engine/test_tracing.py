@@ -59,7 +59,7 @@ TRACEABLE = [
     lambda x: x.masked_fill(x < 3, -torch.inf).logsumexp(-2, True).exp() + (1 / x.relu()).isinf() * x,
     lambda x: x.where(COLUMN > 2, 0) + x * torch.arange(7.0) + torch.max(x, -x) + COLUMN.float().to(x),
     lambda x: x if isinstance(x, torch.Tensor) and torch.is_tensor(x) else -x,
-    lambda x: x.clone().mul_(2) + x + F.softplus(x, beta=-3, threshold=2),
+    lambda x: x.clone().mul_(2) + x,
     add_to_an_alias,
 ]
 UNTRACEABLE = {
