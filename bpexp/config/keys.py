@@ -94,6 +94,16 @@ class Options(Configurable):
         None, typed(str, "a scheduler's address, such as tcp://host:8786"), "a Dask scheduler's address"
     )
     report: bool = setting(True, BOOLEAN, "write the report after a sweep")
+    question: str | None = setting(None, typed(str, "a sentence"), "what the study asks")
+    published: str | None = setting(None, typed(str, "a sentence"), "what others have found")
+    compare_by: str | None = setting(None, typed(str, "a swept key"), "the key that answers the question")
+    compare_metrics: tuple[str, ...] = setting(
+        (), list_of(typed(str, "a list of names"), or_one=True), "the metrics that answer it"
+    )
+    plots: tuple[str, ...] = setting(
+        (), list_of(typed(str, "a list of names"), or_one=True), "the figures or curves that answer it"
+    )
+    log_axes: str | None = setting(None, one_of(["x", "y", "xy"]), "the logarithmic axes of those curves")
     check: bool = setting(True, BOOLEAN, "compare each run with autograd, before and after training")
     check_every: int = setting(0, whole(0), "epochs between further checks")
     metrics: tuple[str, ...] = setting(

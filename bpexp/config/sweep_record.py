@@ -1,7 +1,7 @@
 """What a study remembers of a command."""
 
 from dataclasses import dataclass, field
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict, cast
 
 
 class BudgetRecord(TypedDict):
@@ -28,6 +28,23 @@ class SearchRecord(TypedDict):
     """The ids of the runs that this round takes on to the cap. They are no part of the sweep."""
 
 
+class Question(TypedDict, total=False):
+    """What an experiment asks, and what answers it. These are the options of the same names."""
+
+    question: str
+    published: str
+    compare_by: str
+    compare_metrics: list[str]
+    plots: list[str]
+    log_axes: str
+
+
+def question_of(options: object) -> Question:
+    """Return those of the question's options that are set."""
+    values = {key: getattr(options, key) for key in Question.__annotations__}
+    return cast(Question, {key: value for key, value in values.items() if value})
+
+
 @dataclass(frozen=True)
 class SweepRecord:
     command: str
@@ -45,6 +62,13 @@ class SweepRecord:
     search: SearchRecord | None = None
     trials: tuple[str, ...] = ()
     """The ids of all the study's runs so far that nothing but a search's rounds has named."""
+    question: Question = field(default_factory=Question)
+
+    @property
+    def other_sweeper(self) -> bool:
+        """Whether a sweeper such as Optuna's chose the runs, so that they form no grid."""
+        sweepers = [text.partition("=")[2] for text in self.overrides if text.startswith("hydra/sweeper=")]
+        return not set(sweepers) <= {"bpexp", "basic"}
 
     @property
     def searching(self) -> bool:
