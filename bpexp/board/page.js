@@ -4,13 +4,30 @@ const SETTINGS = "_tb_global_settings";
 const roomy = { sideBarWidthInPercent: 30, timeSeriesSettingsPaneOpened: false };
 localStorage.setItem(SETTINGS, JSON.stringify({ ...roomy, ...JSON.parse(localStorage.getItem(SETTINGS)) }));
 
-const caption = Object.assign(document.createElement("div"), { id: "bpexp-caption" });
+// A view opens on its main curves, unsmoothed. Unfiltered, the diagnostics would come first.
+if (!location.search) {
+  const tagFilter = location.pathname === "/layers/" ? "log10" : "^(?!final/|check/|.*/layer_)";
+  history.replaceState(null, "", `?${new URLSearchParams({ smoothing: 0, tagFilter })}${location.hash}`);
+}
+
+// The server puts VIEWS, each view's title by its address, before this script.
+const bar = Object.assign(document.createElement("nav"), { id: "bpexp-bar" });
+for (const [view, title] of Object.entries(VIEWS)) {
+  const link = Object.assign(document.createElement("a"), { href: `${view}/`, textContent: title });
+  if (location.pathname === `${view}/`) link.ariaCurrent = "page";
+  bar.append(link);
+}
+const caption = Object.assign(document.createElement("span"), { id: "bpexp-caption" });
+bar.append(caption);
 const style = document.createElement("style");
 style.textContent = `
-  #bpexp-caption { font: 14px/28px Roboto, sans-serif; height: 28px; padding: 0 16px; overflow: hidden; }
+  #bpexp-bar { font: 14px/28px Roboto, sans-serif; height: 28px; padding: 0 16px; overflow: hidden; }
+  #bpexp-bar a { color: inherit; margin-right: 20px; }
+  #bpexp-bar a[aria-current] { font-weight: bold; text-decoration: none; }
+  #bpexp-caption { opacity: 0.75; }
   body > tb-webapp { height: calc(100% - 28px) !important; }
   runs-data-table tb-data-table-content-cell { overflow-wrap: anywhere; }`;
-document.body.prepend(style, caption);
+document.body.prepend(style, bar);
 
 // TensorBoard reloads every 30 seconds at best, whether or not anything is new.
 let shown;

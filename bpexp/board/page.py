@@ -10,43 +10,49 @@ from typing import IO
 from tensorboard.backend.http_util import Respond
 from werkzeug import Request, Response
 
-from bpexp.board.logs import STEP, TIME, VALUE
-from bpexp.board.views import LiveStudy
+from bpexp.board.live import LiveStudy
+from bpexp.board.logs import VALUE
+from bpexp.board.views import TITLES
 from bpexp.study.hparams import FINAL
 
 
 def with_script(assets: Callable[[], IO[bytes]]) -> bytes:
-    """TensorBoard's zip of web files, with page.js in it."""
+    """Return TensorBoard's zip of web files, with page.js added."""
     with assets() as source, zipfile.ZipFile(source) as theirs:
         contents = {name: theirs.read(name) for name in theirs.namelist()}
-    own = b'<script src="bpexp.js"></script>'
-    contents["index.html"] = contents["index.html"].replace(b"<script ", own + b"<script ", 1)
-    contents["bpexp.js"] = files(__package__).joinpath("page.js").read_bytes()
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as ours:
+    script = b'<script src="bpexp.js"></script>'
+    contents["index.html"] = contents["index.html"].replace(b"<script ", script + b"<script ", 1)
+    contents["bpexp.js"] = f"const VIEWS = {json.dumps(TITLES)};\n".encode()
+    contents["bpexp.js"] += files("bpexp.board").joinpath("page.js").read_bytes()
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as ours:
         for name, content in contents.items():
             ours.writestr(name, content)
     return packed.getvalue()
 
 
 def status(study: LiveStudy, view: str, request: Request) -> Response:
-    answer = {"caption": study.caption(view), "version": study.version}
+    answer = {"caption": study.view(view).caption, "version": study.version}
     return Respond(request, answer, "application/json")
 
 
 def metric_curve(study: LiveStudy, view: str, request: Request) -> Response:
-    """For "Show Metrics": the curve that a final metric comes from, or else that metric at its epoch."""
+    """Answer "Show Metrics" with a final metric's curve, or else with its one value at the kept epoch."""
     try:
         asked = json.loads(request.data or request.args["request"])
-        scalars, tag = study.view(view)[asked["sessionName"]].scalars, asked["metricName"]["tag"]
+        scalars = study.view(view).logs[asked["sessionName"]].scalars
+        tag = asked["metricName"]["tag"]
         name = tag.removeprefix(FINAL)
     except (ValueError, LookupError, TypeError, AttributeError):
         return Respond(request, "no such run or metric", "text/plain", code=404)
-    curve = scalars.get(name.replace("_", "/", 1), scalars.get(f"check/{name}"))
-    if curve is None and tag in scalars:
-        curve = scalars[tag].copy()
-        curve[:, STEP] = scalars.get(f"{FINAL}kept_epoch", curve * 0)[0, VALUE].round()
-    points = [] if curve is None else curve[:, [TIME, STEP, VALUE]].tolist()
-    return Respond(request, [(time, int(step), value) for time, step, value in points], "application/json")
+    points = []
+    for candidate in (name, name.replace("_", "/", 1), f"check/{name}", tag):
+        if candidate in scalars:
+            points = [[time, int(step), value] for step, time, value in scalars[candidate].tolist()]
+            break
+    if points and candidate.startswith(FINAL) and f"{FINAL}kept_epoch" in scalars:
+        points[0][1] = round(scalars[f"{FINAL}kept_epoch"][0, VALUE])
+    return Respond(request, points, "application/json")
 
 
 ROUTES = {"/bpexp/status": status, "/data/plugin/hparams/metric_evals": metric_curve}

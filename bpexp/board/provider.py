@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 from tensorboard.data import provider
 
-from bpexp.board.views import LiveStudy
+from bpexp.board.live import LiveStudy
+from bpexp.board.logs import STEP, TIME, Log
 from bpexp.study import hparams
 
 T = TypeVar("T")
@@ -16,19 +17,27 @@ ByRunAndTag = dict[str, dict[str, T]]
 class ViewProvider(provider.DataProvider):
     """Each `query` holds TensorBoard's keywords: experiment_id, plugin_name and perhaps run_tag_filter."""
 
-    def __init__(self, study: LiveStudy, view: str) -> None:
-        self._study, self._view = study, view
+    def __init__(self, study: LiveStudy, address: str) -> None:
+        self._study = study
+        self._address = address
+
+    @property
+    def _logs(self) -> dict[str, Log]:
+        return self._study.view(self._address).logs
 
     def experiment_metadata(self, ctx: object = None, **query: Any) -> provider.ExperimentMetadata:
         return provider.ExperimentMetadata(data_location=str(self._study.path))
 
     def list_runs(self, ctx: object = None, **query: Any) -> list[provider.Run]:
-        return [provider.Run(name, name, start_time=None) for name in self._study.view(self._view)]
+        return [provider.Run(name, name, start_time=None) for name in sorted(self._logs)]
 
     def list_plugins(self, ctx: object = None, **query: Any) -> list[str]:
-        logs = self._study.view(self._view).values()
-        others = [name for name in ("hparams", "histograms") if any(getattr(log, name) for log in logs)]
-        return ["scalars", *others]
+        plugins = ["scalars"]
+        if any(log.settings for log in self._logs.values()):
+            plugins.append("hparams")
+        if any(log.histograms for log in self._logs.values()):
+            plugins.append("histograms")
+        return plugins
 
     def list_scalars(self, ctx: object = None, **query: Any) -> ByRunAndTag[provider.ScalarTimeSeries]:
         return self._select(lambda points: provider.ScalarTimeSeries(**_about(points)), **query)
@@ -36,33 +45,33 @@ class ViewProvider(provider.DataProvider):
     def read_scalars(
         self, ctx: object = None, *, downsample: int, **query: Any
     ) -> ByRunAndTag[list[provider.ScalarDatum]]:
-        return self._select(
-            lambda points: [_scalar(*point) for point in points[_sample(points, downsample)].tolist()],
-            **query,
-        )
+        def read(points: np.ndarray) -> list[provider.ScalarDatum]:
+            return [_scalar(*point) for point in points[_sample(points, downsample)].tolist()]
+
+        return self._select(read, **query)
 
     def read_last_scalars(self, ctx: object = None, **query: Any) -> ByRunAndTag[provider.ScalarDatum]:
         return self._select(lambda points: _scalar(*points[-1].tolist()), **query)
 
     def list_tensors(self, ctx: object = None, **query: Any) -> ByRunAndTag[provider.TensorTimeSeries]:
+        def session(content: bytes) -> provider.TensorTimeSeries:
+            return provider.TensorTimeSeries(**_about([(0, 0)], content))
+
         if query["plugin_name"] != "hparams":
             return self._select(lambda points: provider.TensorTimeSeries(**_about(points)), **query)
-        contents = self._select(lambda content: content, **query)
-        if contents and (columns := self._study.columns(self._view)):
-            next(iter(contents.values()))[hparams.EXPERIMENT] = columns
-        return {
-            name: {
-                tag: provider.TensorTimeSeries(**_about([(0, 0)], content)) for tag, content in tags.items()
-            }
-            for name, tags in contents.items()
-        }
+        sessions = self._select(session, **query)
+        if sessions:  # any one run may hold the tab's columns
+            first = next(iter(sessions.values()))
+            first[hparams.EXPERIMENT] = session(self._study.view(self._address).columns)
+        return sessions
 
     def read_tensors(
         self, ctx: object = None, *, downsample: int, **query: Any
     ) -> ByRunAndTag[list[provider.TensorDatum]]:
-        return self._select(
-            lambda points: [provider.TensorDatum(*points[i]) for i in _sample(points, downsample)], **query
-        )
+        def read(points: Sequence[Any]) -> list[provider.TensorDatum]:
+            return [provider.TensorDatum(*points[i]) for i in _sample(points, downsample)]
+
+        return self._select(read, **query)
 
     def list_blob_sequences(self, ctx: object = None, **query: Any) -> ByRunAndTag[Any]:
         return {}  # the Time Series tab asks for images, and a study has none
@@ -74,21 +83,33 @@ class ViewProvider(provider.DataProvider):
         plugin_name: str,
         run_tag_filter: provider.RunTagFilter | None = None,
     ) -> ByRunAndTag[T]:
-        view, wanted = self._study.view(self._view), run_tag_filter or provider.RunTagFilter()
+        logs = self._logs
+        wanted = run_tag_filter or provider.RunTagFilter()
         found = {}
-        for name in _among(view, wanted.runs):
-            series = getattr(view[name], plugin_name)  # a Log's fields are named after TensorBoard's plug-ins
+        for name in _among(logs, wanted.runs):
+            series = _series(logs[name], plugin_name)
             if tags := _among(series, wanted.tags):
                 found[name] = {tag: convert(series[tag]) for tag in tags}
         return found
+
+
+def _series(log: Log, plugin_name: str) -> Mapping[str, Any]:
+    """Return what one of TensorBoard's plug-ins reads of a log, by tag."""
+    if plugin_name == "scalars":
+        return log.scalars
+    if plugin_name == "histograms":
+        return log.histograms
+    if not log.settings:
+        return {}
+    return {hparams.START: log.start_info, hparams.END: hparams.end_info(log.status)}
 
 
 def _among(present: Mapping[str, Any], wanted: frozenset[str] | None) -> list[str]:
     return list(present) if wanted is None else [name for name in wanted if name in present]
 
 
-def _sample(points: Sequence[Any], most: int) -> np.ndarray:
-    """Evenly spaced places, the first and the last among them."""
+def _sample(points: Sequence[Any] | np.ndarray, most: int) -> np.ndarray:
+    """Return evenly spaced places, the first and the last among them."""
     return np.linspace(0, len(points) - 1, min(len(points), most)).round().astype(int)
 
 
@@ -97,5 +118,5 @@ def _scalar(step: float, wall_time: float, value: float) -> provider.ScalarDatum
 
 
 def _about(points: Sequence[Any], content: bytes = b"") -> dict[str, Any]:
-    last = {"max_step": int(points[-1][0]), "max_wall_time": points[-1][1]}
+    last = {"max_step": int(points[-1][STEP]), "max_wall_time": points[-1][TIME]}
     return last | {"plugin_content": content, "description": "", "display_name": ""}

@@ -20,12 +20,14 @@ from tensorboard.plugins.scalar.scalars_plugin import ScalarsPlugin
 from tensorboard.program import TensorBoard
 from werkzeug import Request
 
+from bpexp.board.live import LiveStudy
 from bpexp.board.page import ROUTES, with_script
 from bpexp.board.provider import ViewProvider
-from bpexp.board.views import LAYERS, RUNS, TITLES, LiveStudy
+from bpexp.board.views import RUNS, TITLES
 from bpexp.errors import InputError
 
-HOST, USUAL_PORT = "127.0.0.1", 6006
+HOST = "127.0.0.1"
+USUAL_PORT = 6006
 _TABS = (MetricsPlugin, ScalarsPlugin, DistributionsPlugin, HistogramsPlugin, HParamsPlugin)
 
 
@@ -41,7 +43,7 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 def listen(study: LiveStudy, port: int | None) -> Server:
-    """Without a `port`, on TensorBoard's usual one if that is free, and else on any."""
+    """Open the server. Without a `port` it is on TensorBoard's usual one if that is free, and else on any."""
     try:
         server = Server((HOST, USUAL_PORT if port is None else port), _QuietHandler)
     except (OSError, OverflowError) as error:
@@ -53,12 +55,6 @@ def listen(study: LiveStudy, port: int | None) -> Server:
         ) from None
     server.set_app(_router(study))
     return server
-
-
-def address(server: Server, view: str) -> str:
-    """Of a view's main curves, unsmoothed. Unfiltered, the diagnostics would come first."""
-    tags = "log10" if view == LAYERS else "val/%7Ctrain/"
-    return f"http://{HOST}:{server.server_port}{view}/?smoothing=0&tagFilter={tags}"
 
 
 def _app(study: LiveStudy, view: str, assets: bytes) -> WSGIApplication:
@@ -74,9 +70,11 @@ def _router(study: LiveStudy) -> WSGIApplication:
 
     def route(environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
-        view = first if (first := "/".join(path.split("/")[:2])) in TITLES else RUNS
-        if own := ROUTES.get(path.removeprefix(view)):
-            return own(study, view, Request(environ))(environ, respond)
+        view = "/".join(path.split("/")[:2])
+        if view not in TITLES:
+            view = RUNS
+        if handler := ROUTES.get(path.removeprefix(view)):
+            return handler(study, view, Request(environ))(environ, respond)
         return app(view)(environ, respond)
 
     return route

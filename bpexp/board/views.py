@@ -1,190 +1,170 @@
 """Views of a study: its runs, their means over seeds, few enough of those for a glance, and one's layers."""
 
-import threading
-import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from tensorboard.plugins.hparams import api_pb2
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from bpexp.analysis.ranking import standing
-from bpexp.board.logs import STEP, VALUE, Log, Logs
+from bpexp.analysis.ranking import rank_settings
+from bpexp.board.logs import STEP, VALUE, Log
 from bpexp.study import hparams
-from bpexp.study.hparams import Settings
-from bpexp.study.names import RUN_NAME, brief_labels, column_keys
+from bpexp.study.names import brief_label, column_keys, telling_keys
 
-View = dict[str, Log]
-
-RUNS, MEANS, OVERVIEW, LAYERS = "", "/means", "/overview", "/layers"  # where they are served
-TITLES = {
-    OVERVIEW: "Overview, start here",
-    MEANS: "Means over seeds",
-    RUNS: "All runs",
-    LAYERS: "Layers of the deepest setting",
-}
+OVERVIEW, MEANS, RUNS, LAYERS = "/overview", "/means", "", "/layers"  # where they are served
+TITLES = {OVERVIEW: "Overview", MEANS: "Means over seeds", RUNS: "All runs", LAYERS: "Layers"}
 OVERVIEW_CURVES = 24
-_RELOAD_SECONDS = 2
 _LOGARITHMIC = ("delta_norm", "gradient_norm", "update_ratio")
-# What ranks settings, with the sign that makes more better. A curve serves until its run has finished.
-_SCORES = {
-    f"{hparams.FINAL}val_accuracy": 1,
-    f"{hparams.FINAL}val_rmse": -1,
-    "val/accuracy": 1,
-    "val/rmse": -1,
-}
+
+Groups = dict[str, list[Log]]
+"""The seeds of each setting at each of its rates, by the name of their mean."""
 
 
-class LiveStudy:
-    def __init__(self, path: Path) -> None:
-        self.path, self._logs = path, Logs(path / "tensorboard")
-        self.version = 0
-        """Counts the changes."""
-        self._views: dict[str, View] = {name: {} for name in TITLES}
-        self._captions: dict[str, str] = {}
-        self._columns: dict[str, bytes] = {}
-        self._lock, self._due = threading.Lock(), 0.0
-
-    def view(self, name: str) -> View:
-        """Reloading waits for a request, so a board that nobody looks at costs nothing."""
-        with self._lock:
-            if (start := time.monotonic()) >= self._due:
-                if self._logs.reload():
-                    self._rebuild()
-                    self.version += 1
-                now = time.monotonic()
-                self._due = now + max(_RELOAD_SECONDS, 5 * (now - start))  # leave the cores to the sweep
-            return self._views[name]
-
-    def caption(self, name: str) -> str:
-        if self.view(name):
-            return self._captions[name]
-        what = "diagnostics" if self._views[RUNS] else "epochs"
-        return f"No {what} have been logged yet. They appear here as a sweep writes them."
-
-    def columns(self, name: str) -> bytes:
-        """Of the HParams tab."""
-        return self._columns.get(name, b"")
-
-    def _rebuild(self) -> None:
-        logs = {name: log for name, log in self._logs.runs.items() if hparams.START in log.hparams}
-        if not logs:
-            self._views = {name: {} for name in TITLES}
-            return
-        stored = HParamsPluginData.FromString(self._logs.columns).experiment
-        rows, groups = _by_setting(logs, [info.name for info in stored.hparam_infos])
-        labels = brief_labels(rows)
-        runs = {
-            f"{label}{name[name.rindex(',seed=') :]}": logs[name]
-            for label, names in zip(labels, groups, strict=True)
-            for name in names
-        }
-        settings = means(labels, [[logs[name] for name in names] for names in groups])
-        chosen, choice = overview(settings)
-        deepest = min(
-            chosen, key=lambda name: (-float(chosen[name].settings["depth"]), _standing(chosen[name]))
-        )
-        keys, metrics = column_keys(rows), [info.display_name for info in stored.metric_infos]
-        shown = [info.name for info in stored.hparam_infos if info.differs and info.name in keys]
-        seeds = ["seed"] if len(runs) > len(rows) else []
-        self._columns = {
-            name: hparams.experiment(rows, list(dict.fromkeys((*shown, *keys, *more))), metrics)
-            for name, more in ((RUNS, seeds), (MEANS, []), (OVERVIEW, []))
-        }
-        self._captions = {
-            RUNS: "Every run.",
-            MEANS: "Every setting, as a mean over its seeds.",
-            OVERVIEW: f"{choice}, as a mean over its seeds.",
-            LAYERS: f"The layers of {deepest}. Layer 1 is next to the input.",
-        }
-        self._views = {RUNS: runs, MEANS: settings, OVERVIEW: chosen, LAYERS: layers(chosen[deepest])}
+@dataclass(frozen=True)
+class View:
+    logs: dict[str, Log] = field(default_factory=dict)  # by the name that TensorBoard shows
+    caption: str = "No epochs have been logged yet. They appear here as a sweep writes them."
+    columns: bytes = b""  # those of the HParams tab
 
 
-def means(labels: Sequence[str], groups: Sequence[Sequence[Log]]) -> View:
-    """One entry for each setting. No name has brackets, so each works as a filter."""
-    view: View = {}
-    for label, logs in zip(labels, groups, strict=True):
-        name = f"{label},mean of {len(logs)}" if len(logs) > 1 else label
-        if broken := sum(log.broke_down for log in logs):
-            name += f",{broken} diverged or failed"
-        if name in view:  # long values are cut short, perhaps to the same text
-            name += f" #{len(view)}"
-        view[name] = _mean(name, logs) if len(logs) > 1 else logs[0]
-    return view
+def make_views(logs: Sequence[Log], stored_columns: bytes, growing: Collection[str]) -> dict[str, View]:
+    """Return each view by its address.
 
-
-def overview(settings: View) -> tuple[View, str]:
-    """All settings if they are few. Else each at its best rate, and of those the best. Also says which."""
-    if len(settings) <= OVERVIEW_CURVES:
-        return settings, "Every setting"
-    best: dict[tuple[float | str, ...], str] = {}
-    ranked = sorted(settings, key=lambda name: _standing(settings[name]))
-    for name in ranked:
-        best.setdefault(tuple(value for key, value in settings[name].settings.items() if key != "lr"), name)
-    if len(best) in (1, len(settings)):
-        chosen = ranked
-        choice = f"Each of the best {OVERVIEW_CURVES} of {len(settings):,} settings on validation"
-    else:
-        chosen, choice = list(best.values()), "Each setting at its best rate on validation"
-        if len(best) > OVERVIEW_CURVES:
-            choice += f" (the best {OVERVIEW_CURVES} of {len(best):,})"
-    return {name: settings[name] for name in chosen[:OVERVIEW_CURVES]}, choice
-
-
-def layers(log: Log) -> View:
-    """An entry for each layer, so that one chart has them all. Norms are logarithms, as they span decades."""
-    found = defaultdict[str, dict[str, np.ndarray]](dict)
-    for tag, points in log.scalars.items():
-        name, _, number = tag.partition("/layer_")
-        if name in _LOGARITHMIC:
-            name, points = f"log10_{name}", points[points[:, VALUE] > 0]
-            points[:, VALUE] = np.log10(points[:, VALUE])
-        if number and len(points):
-            found[f"layer_{number}"][f"layers/{name}"] = points
-    return {layer: Log(scalars) for layer, scalars in found.items()}
-
-
-def _by_setting(logs: Mapping[str, Log], order: Sequence[str]) -> tuple[list[Settings], list[list[str]]]:
-    """The distinct settings, with the keys of `order` first, and the names of their runs.
-
-    A copied folder counts once. A key that older runs lack counts only if it is in `order`.
+    The stored columns tell apart the runs that are yet to start as well, so names stay as these arrive.
+    The runs whose ids are `growing` are those of epochs=auto, whose ids and epochs change with each round.
     """
-    by_id = {match["id"]: name for name in sorted(logs) if (match := RUN_NAME.fullmatch(name))}
-    key_sets = [set(keys) for keys in {tuple(log.settings) for log in logs.values()}]
-    known, common = set.union(*key_sets), set.intersection(*key_sets)
-    keys = list(dict.fromkeys((*(key for key in order if key in known), *sorted(common))))
-    deciding = [key for key in keys if key != "data.path"]  # data may move between two seeds
+    if not logs:
+        return dict.fromkeys(TITLES, View())
+    stored = HParamsPluginData.FromString(stored_columns).experiment
+    planned = [info.name for info in stored.hparam_infos if info.name != "seed"]
+    settings = _by_setting(logs, planned)
+    rows = [seeds[0].settings for seeds in settings]
+    keys = telling_keys(rows, always=planned) or column_keys(rows)
+
+    runs: dict[str, Log] = {}
+    groups: Groups = {}
+    for seeds in settings:
+        grows = any(log.id in growing for log in seeds)
+        label = brief_label(seeds[0].settings | ({"epochs": "auto"} if grows else {}), keys)
+        groups[_unused(_mean_name(label, seeds), groups)] = seeds
+        for log in seeds:
+            name = f"{label},seed={log.seed}" if grows else f"{label},seed={log.seed},{log.id}"
+            runs[_unused(name, runs)] = log
+    means = {name: _mean(name, seeds) for name, seeds in groups.items()}
+    chosen, choice = _overview(groups)
+
+    first_shown = [info.name for info in stored.hparam_infos if info.differs and info.name in keys]
+    columns = list(dict.fromkeys([*first_shown, *keys]))
+    metrics = [info.display_name for info in stored.metric_infos]
+    by_setting = hparams.experiment(rows, columns, metrics)
+    by_run = hparams.experiment(rows, [*columns, "seed"], metrics) if len(runs) > len(rows) else by_setting
+    few = {name: means[name] for name in chosen}
+    return {
+        OVERVIEW: View(few, f"{choice}, as a mean over seeds.", by_setting),
+        MEANS: View(means, "Every setting, as a mean over seeds.", by_setting),
+        RUNS: View(runs, "Every run.", by_run),
+        LAYERS: max((_layers(name, means[name]) for name in chosen), key=lambda view: len(view.logs)),
+    }
+
+
+def _by_setting(logs: Sequence[Log], planned: Sequence[str]) -> list[list[Log]]:
+    """Group the seeds, and give all runs the same keys. One that older runs lack counts only if `planned`."""
+    key_sets = [set(keys) for keys in {tuple(log.settings) for log in logs}]
+    known = set.union(*key_sets)
+    keys = [key for key in planned if key in known]
+    keys += sorted(set.intersection(*key_sets).difference(keys))
     groups = defaultdict(list)
-    for name in by_id.values():
-        groups[tuple(map(logs[name].settings.get, deciding))].append(name)
-    firsts = [logs[names[0]].settings for names in groups.values()]
-    return [{key: hparams.typed(key, row.get(key)) for key in keys} for row in firsts], list(groups.values())
+    for log in logs:
+        settings = {key: log.settings.get(key, hparams.typed(key, None)) for key in keys}
+        deciding = tuple(settings[key] for key in keys if key != "data.path")  # a file may move between seeds
+        groups[deciding].append(replace(log, settings=settings))
+    return list(groups.values())
 
 
-def _mean(name: str, logs: Sequence[Log]) -> Log:
-    """Every point is a mean over all of the seeds, so it ends with the shortest curve.
+def _mean_name(label: str, seeds: Sequence[Log]) -> str:
+    """No name has brackets, so each works as a filter."""
+    if len(seeds) > 1:
+        label += f",mean of {len(seeds)}"
+    if broken := sum(log.broke_down for log in seeds):
+        label += f",{broken} diverged or failed"
+    return label
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    """Long values are cut short, perhaps to the same text."""
+    return f"{name} #{len(taken)}" if name in taken else name
+
+
+def _mean(name: str, seeds: Sequence[Log]) -> Log:
+    """Average the curves. Every point is a mean over all seeds, so a mean ends with the shortest curve.
 
     Going on with those that are left would flatter a setting for losing its worst seeds.
     """
+    if len(seeds) == 1:
+        return seeds[0]
     scalars = {}
-    for tag in set.intersection(*(set(log.scalars) for log in logs)):
-        curves = [log.scalars[tag] for log in logs]
+    for tag in set.intersection(*(set(log.scalars) for log in seeds)):
+        curves = [log.scalars[tag] for log in seeds]
         steps, counts = np.unique(np.concatenate(curves)[:, STEP], return_counts=True)
-        if len(shared := steps[counts == len(logs)]):  # diagnostics may have been taken at other epochs
+        shared = steps[counts == len(seeds)]  # diagnostics may have been taken at other epochs
+        if len(shared):
             points = np.stack([curve[curve[:, STEP].searchsorted(shared)] for curve in curves])
             with np.errstate(invalid="ignore"):
-                scalars[tag] = points.mean(0)
-    sessions = {hparams.START: hparams.start_info(name, logs[0].settings | {"seed": hparams.NO_NUMBER})}
-    # A setting has failed once any of its seeds has, and has succeeded once all have.
-    worst = min(logs, key=lambda log: (not log.broke_down, hparams.END in log.hparams))
-    return Log(scalars, hparams=worst.hparams | sessions)
+                scalars[tag] = points.mean(axis=0)
+    worst_first = [api_pb2.STATUS_FAILURE, api_pb2.STATUS_UNKNOWN, api_pb2.STATUS_SUCCESS]
+    status = min((log.status for log in seeds), key=worst_first.index)
+    return Log(scalars, settings=seeds[0].settings, id=name, status=status)
 
 
-def _standing(log: Log) -> tuple[float, ...]:
-    tag = next((tag for tag in _SCORES if tag in log.scalars), None)
-    if tag is None or log.broke_down:
-        return standing([])
-    loss = log.scalars.get(f"{hparams.FINAL}val_loss", log.scalars["val/loss"])
-    result = _SCORES[tag] * log.scalars[tag][-1, VALUE], loss[-1, VALUE], float(log.settings.get("lr", 0))
-    return standing([result] if np.isfinite(result).all() else [], digits=6)  # the curves are in float32
+def _overview(groups: Groups) -> tuple[list[str], str]:
+    """Choose few enough means for a glance, the best first, and say how they were chosen."""
+    best = rank_settings(_results(groups))
+    ranked = [*best, *(name for name in groups if name not in best)]
+    if len(ranked) <= OVERVIEW_CURVES:
+        return ranked, "Every setting"
+    at_best_rate: dict[tuple[float | str, ...], str] = {}
+    for name in ranked:
+        but_rate = tuple(value for key, value in groups[name][0].settings.items() if key != "lr")
+        at_best_rate.setdefault(but_rate, name)
+    choice = "Each setting"
+    if 1 < len(at_best_rate) < len(ranked):
+        ranked = list(at_best_rate.values())
+        choice += " at its best rate"
+    if len(ranked) > OVERVIEW_CURVES:
+        choice += f" (the best {OVERVIEW_CURVES} of {len(ranked):,})"
+    return ranked[:OVERVIEW_CURVES], f"{choice} on validation"
+
+
+def _results(groups: Groups) -> Iterator[tuple[str, float, float, float]]:
+    """Yield each sound run as `rank_settings` takes it. Its curves stand in until it has finished."""
+    for name, seeds in groups.items():
+        for log in seeds:
+            prefix = f"{hparams.FINAL}val_" if log.status == api_pb2.STATUS_SUCCESS else "val/"
+            if log.broke_down or f"{prefix}loss" not in log.scalars:
+                continue
+            if f"{prefix}accuracy" in log.scalars:
+                score = log.scalars[f"{prefix}accuracy"][-1, VALUE]
+            else:
+                score = -log.scalars[f"{prefix}rmse"][-1, VALUE]
+            loss = log.scalars[f"{prefix}loss"][-1, VALUE]
+            if np.isfinite([score, loss]).all():
+                yield name, float(log.settings["lr"]), score, loss
+
+
+def _layers(name: str, log: Log) -> View:
+    """Make a run of each layer, so that one chart has them all. Norms span decades, so take logarithms."""
+    layers = defaultdict[str, dict[str, np.ndarray]](dict)
+    for tag, points in log.scalars.items():
+        measure, _, number = tag.partition("/layer_")
+        if measure in _LOGARITHMIC:
+            measure = f"log10_{measure}"
+            points = points[points[:, VALUE] > 0]
+            points[:, VALUE] = np.log10(points[:, VALUE])
+        if number and len(points):
+            layers[f"layer_{number}"][f"layers/{measure}"] = points
+    if not layers:
+        return View(caption="No diagnostics have been logged yet.")
+    logs = {layer: Log(scalars) for layer, scalars in layers.items()}
+    return View(logs, f"The layers of {name}. Layer 1 is next to the input.")

@@ -51,11 +51,12 @@ class EventLog:
         seeds = ["seed"] if any(run.seed != runs[0].seed for run in runs) else []
         shown = [*sorted(column_keys(settings), key=swept.__contains__, reverse=True), *seeds]
         metrics = hparams.metrics_of(
-            list(_cards(folder, {configs[digest].data_id for digest in rows})), extras
+            list(_infos(folder, {configs[digest].data_id for digest in rows})), extras
         )
         columns = hparams.summary(hparams.EXPERIMENT, hparams.experiment(settings, shown, metrics))
         self._folders = RunFolders(folder.path / "tensorboard", rows, record(Event(summary=columns)))
-        self.logged = self._folders.tidy(earlier, known, {run.id for run in runs})
+        self._ids = {run.id for run in runs}
+        self.logged = self._folders.tidy(earlier, known, self._ids)
         """The ids of the earlier runs that still have a folder."""
         self._starts = hparams.SessionStarts(rows)
         self._files: dict[int, list[str]] = {}
@@ -68,6 +69,8 @@ class EventLog:
         results: list[Result] | None = None,
     ) -> None:
         """Log `history` up to each run's last epoch. No file stays open: a sweep may have thousands."""
+        if not self._ids.issuperset(run.id for run in plan.runs):
+            return  # a search's scouts
         now = time.time()
         pieces: list[Piece] = []
         if plan.number not in self._files:
@@ -93,7 +96,7 @@ class EventLog:
         yield (framed(head + self._starts.event(run)) for run in runs)
 
 
-def _cards(folder: Folder, fingerprints: Iterable[str]) -> Iterator[DatasetInfo]:
+def _infos(folder: Folder, fingerprints: Iterable[str]) -> Iterator[DatasetInfo]:
     for fingerprint in fingerprints:
         with suppress(InputError):  # an earlier sweep's damaged info is no reason to stop this one
             yield load_info(folder, fingerprint)[0]

@@ -27,8 +27,8 @@ NO_NUMBER = -1
 Settings = dict[str, float | str]
 
 _DECLARED = RunKeys.settings | {key: found[0] for key, found in part_settings().items()}
-_NUMBERS = {"depth", "width", "seed"}
-_NUMBERS |= {key for key, each in _DECLARED.items() if each.constraint.kind in (int, float)}
+_NUMBERS = {"depth", "width", "lr", "epochs", "seed"}
+_NUMBERS |= {key for key, setting in _DECLARED.items() if setting.constraint.kind in (int, float)}
 _DATA_KEYS = ("data", *(f"data.{field.name}" for field in fields(DataOptions) if field.name != "name"))
 _FIRST_SHOWN = 5  # TensorBoard's own limit
 
@@ -86,9 +86,13 @@ class SessionStarts:
 
 
 def session_end(status: Status) -> Summary:
+    return summary(END, end_info(api_pb2.STATUS_SUCCESS if status == "done" else api_pb2.STATUS_FAILURE))
+
+
+def end_info(status: int) -> bytes:
     data = HParamsPluginData()
-    data.session_end_info.status = api_pb2.STATUS_SUCCESS if status == "done" else api_pb2.STATUS_FAILURE
-    return summary(END, data.SerializeToString())
+    data.session_end_info.status = status
+    return data.SerializeToString()
 
 
 def start_info(name: str, values: Settings) -> bytes:
@@ -116,6 +120,9 @@ def metrics_of(infos: Collection[DatasetInfo], extras: Iterable[str]) -> list[st
 
 
 def typed(key: str, value: Any) -> float | str:
+    """Give a setting's value the type of its column. Format 2 logged `lr` and `epochs` as text."""
+    if key in _NUMBERS and isinstance(value, str):
+        return float(value)
     if key in _NUMBERS:
         return NO_NUMBER if value is None else value
     return "" if value is None else str(value).encode(errors="backslashreplace").decode()

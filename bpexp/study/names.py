@@ -41,14 +41,14 @@ def labels(rows: Sequence[Settings]) -> list[str]:
     keys = telling_keys(rows)
     texts = [",".join(f"{key}={_plain(row[key])}" for key in keys) for row in rows]
     if any(len(text.encode()) > _MOST_BYTES for text in texts):
-        texts = brief_labels(rows)
+        keys = telling_keys(rows, always=()) or list(_ALWAYS)
+        texts = [brief_label(row, keys) for row in rows]
     return [_cut(text) for text in texts]
 
 
-def brief_labels(rows: Sequence[Settings]) -> list[str]:
-    """Only what tells the settings apart, in few letters: depth=2,relu,lr=0.1."""
-    keys = telling_keys(rows, always=()) or _ALWAYS
-    return [",".join(_brief(key, row[key]) for key in keys) for row in rows]
+def brief_label(row: Settings, keys: Sequence[str]) -> str:
+    """Name a setting in few letters: depth=2,relu,lr=0.1."""
+    return ",".join(_brief(key, row[key]) for key in keys)
 
 
 def could_label(label: str, row: Settings) -> bool:
@@ -63,8 +63,10 @@ def could_label(label: str, row: Settings) -> bool:
 def _brief(key: str, value: float | str) -> str:
     """A word such as relu speaks for itself, and goes without its key."""
     text = _plain(value)
-    speaks = text[0].isalpha() and text not in ("none", "True", "False") and not key.startswith("data.")
-    return text if speaks else f"{_SHORT.get(key, key)}={text.removesuffix('.0')}"
+    is_word = text[0].isalpha() and text not in ("none", "auto", "True", "False")
+    if is_word and not key.startswith("data."):
+        return text
+    return f"{_SHORT.get(key, key)}={text.removesuffix('.0')}"
 
 
 def _cut(label: str) -> str:

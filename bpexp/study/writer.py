@@ -41,7 +41,8 @@ class StudyWriter:
         """For the finished runs that raised as they were trained again. The study keeps what they had."""
         self._lacking: dict[str, LogConfig] = {}
         self._sources: Sources = {}
-        self._begun, self._format = False, FORMAT
+        self._begun = False
+        self._format = self._found_format = FORMAT
 
     def __enter__(self) -> Self:
         try:
@@ -120,7 +121,7 @@ class StudyWriter:
         self.last = sweep
         superseded = sweep.superseded
         runs = [entry.run for key, entry in self.index.finished.items() if key not in superseded]
-        runs += [run for plan in plans for run in plan.runs]
+        runs += [run for plan in plans for run in plan.runs if run.id not in superseded]
         extras = {name for plan in (*self.index.finished_plans(), *plans) for name in plan.log_config.columns}
         self._events = EventLog(self.folder, sweep.swept, runs, self._earlier, sorted(extras))
         for plan in self._stale:  # only now: without its record, a run's folder would pass for a user's
@@ -128,7 +129,11 @@ class StudyWriter:
             self._events.logged -= {run.id for run in plan.runs}  # it may have begun to replace their events
         write_json(self.folder.sweep(self._sweep), vars(sweep))
         training = {run.id for plan in plans for run in plan.runs}
-        self._restore_events(self.index.finished[key] for key in sweep.run_ids if key not in training)
+        shown: Iterable[str] = sweep.run_ids
+        if self._found_format < FORMAT:  # log all anew, as HParams can't mix older types with today's
+            self._events.logged.clear()
+            shown = self.index.finished.keys() - superseded
+        self._restore_events(self.index.finished[key] for key in shown if key not in training)
 
     def add(self, runs: tuple[Run, ...], log_config: LogConfig) -> Plan:
         self._raise_format()
@@ -205,14 +210,17 @@ class StudyWriter:
             if entry.run.id not in self._events.logged:
                 by_stack[entry.plan.number].append(entry)
         for number, entries in by_stack.items():
-            plan, places = entries[0].plan, [entry.place for entry in entries]
-            state, history = load_checkpoint(self.folder.outcome(number))
-            self._events.append(
-                replace(plan, runs=tuple(plan.runs[place] for place in places)),
-                {tag: Series(epochs, values[places]) for tag, (epochs, values) in history.items()},
-                state.last_epochs[places],
-                [entry.result for entry in entries],
-            )
+            plan = replace(entries[0].plan, runs=tuple(entry.run for entry in entries))
+            places = [entry.place for entry in entries]
+            results = [entry.result for entry in entries]
+            try:
+                state, history = load_checkpoint(self.folder.outcome(number))
+            except InputError:  # its run raised, or it is damaged and of another sweep
+                if self.folder.traceback(plan.runs[0].id).exists():
+                    self._events.append(plan, {}, None, results)
+                continue
+            curves = {tag: Series(epochs, values[places]) for tag, (epochs, values) in history.items()}
+            self._events.append(plan, curves, state.last_epochs[places], results)
 
     def _finish(self, plan: Plan, results: list[Result]) -> None:
         self.index.store(plan, self._sweep, results)  # from here on the stack counts as finished
@@ -255,7 +263,7 @@ class StudyWriter:
             # Looked for before the marker, which a command that has just started writes first.
             taken = [name for name in NAMES if os.path.lexists(path / name)]
             if os.path.lexists(self.folder.marker):
-                self._format = self.folder.require_study()
+                self._format = self._found_format = self.folder.require_study()
             elif taken:
                 raise InputError(f"{path} isn't a study, and has its own {taken[0]}.\nChoose another out.")
             path.mkdir(parents=True, exist_ok=True)

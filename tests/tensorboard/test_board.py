@@ -2,14 +2,18 @@ import shutil
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import bpexp
+from bpexp.board.live import LiveStudy
 from bpexp.board.logs import STEP, VALUE
-from bpexp.board.views import LAYERS, MEANS, OVERVIEW, LiveStudy
+from bpexp.board.views import LAYERS, MEANS, OVERVIEW, RUNS
 from bpexp.cli.main import main
 from bpexp.study.reader import StoredStudy
+from bpexp.study.writer import StudyWriter
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and signals")
 
@@ -34,7 +38,7 @@ def test_a_mean_is_over_every_seed_or_not_drawn(study, train):
     runs = train(
         "depth=1 activation=relu output=linear loss=squared_error lr=0.01,0.7 seed=range(12) epochs=15"
     )
-    means = LiveStudy(study).view(MEANS)
+    means = LiveStudy(study).view(MEANS).logs
     assert set(runs.status[runs.lr == 0.7]) == {"done", "diverged"}
     assert len(means) == 2
     for lr, seeds in runs.groupby("lr"):
@@ -93,7 +97,7 @@ def test_a_run_that_raised_is_listed_and_sorts_last(study, train, serve, monkeyp
 
 def test_layers_share_a_chart_of_logarithms(study, train):
     runs = train("depth=1,5 epochs=2")
-    view, (run_id,) = LiveStudy(study).view(LAYERS), runs.index[runs.depth == 5]
+    view, (run_id,) = LiveStudy(study).view(LAYERS).logs, runs.index[runs.depth == 5]
     assert sorted(view) == [f"layer_{number}" for number in range(1, 7)]
     for layer, log in view.items():
         _, norms = StoredStudy(study).curves(run_id, f"gradient_norm/{layer}")[run_id]
@@ -104,10 +108,64 @@ def test_a_copied_folder_is_no_further_seed(study, train):
     train("lr=0.1 seed=0,1 epochs=1")
     folder = min((study / "tensorboard").iterdir())
     shutil.copytree(folder, folder.with_name(f"copy of {folder.name}"))
-    assert list(LiveStudy(study).view(MEANS)) == ["depth=1,cross_entropy,lr=0.1,mean of 2"]
+    assert list(LiveStudy(study).view(MEANS).logs) == ["depth=1,cross_entropy,lr=0.1,mean of 2"]
 
 
-def test_the_overview_says_when_it_shows_best_rates(study, train):
-    train("depth=0,1 lr=range(1,14) epochs=1")
+def test_the_overview_has_the_tables_rates_and_a_single_run_displaces_no_mean(study, train):
+    train("depth=0,1 lr=range(1,14) epochs=1 seed=0,1,2")
+    table = bpexp.load(study).compare().table
+    runs = train("depth=1 lr=3.5 epochs=1 seed=8")
+    lucky = runs[runs.lr == 3.5].val_accuracy.item()
+    assert lucky > runs[runs.depth == 1].groupby("lr").val_accuracy.mean().drop(3.5).max()
+
+    overview = LiveStudy(study).view(OVERVIEW)
+    assert "best rate" in overview.caption
+    assert set(overview.logs) == {f"depth={row.depth},lr={row.lr:g},mean of 3" for row in table.itertuples()}
+
+
+def test_rates_and_epochs_sort_as_numbers(study, train, serve):
+    train("lr=1,3,10 epochs=2,10")
+    server = serve("board", study)
+    for key, values in {"lr": [1, 1, 3, 3, 10, 10], "epochs": [2, 2, 2, 10, 10, 10]}.items():
+        assert [row["hparams"][key] for row in server.rows(hparam=key, order="ORDER_ASC")] == values
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_released_study_has_numbers_too(study, number):
+    shutil.copytree(Path(__file__).parents[1] / "resilience" / "fixtures" / f"format-{number}", study)
+    logs = LiveStudy(study).view(RUNS).logs.values()
+    assert len(logs) == 6
+    assert {(log.settings["lr"], log.settings["epochs"]) for log in logs} >= {(0.01, 4), (0.03, 4)}
+
+
+def test_it_waits_for_a_folder_that_a_sweep_is_about_to_make(study, train, serve):
+    server = serve("board", study)
+    assert server.runs() == [] and not study.exists()
+    train("seed=0,1 epochs=1")
+
+    def has_both(server):
+        assert len(server.runs()) == 2
+
+    server.eventually(has_both)
+
+
+def test_names_stay_while_stacks_start_and_epochs_double(study, train, monkeypatch):
+    """TensorBoard gives a name its colour."""
+    seen = {RUNS: set(), MEANS: set()}
+    epochs = set()
+    record = StudyWriter.record
+
+    def watched(writer, plan, progress):
+        record(writer, plan, progress)
+        board = LiveStudy(study)
+        for view, names in seen.items():
+            names.update(board.view(view).logs)
+        epochs.add(plan.config.epochs)
+
+    train("depth=0 lr=0.1 epochs=1")
+    monkeypatch.setattr(StudyWriter, "record", watched)
+    train("data=digits depth=1,2 lr=1 seed=0,1 epochs=auto diagnostics_every=0")
+    assert len(epochs) > 2
     board = LiveStudy(study)
-    assert len(board.view(OVERVIEW)) == 2 and "best rate" in board.caption(OVERVIEW)
+    assert seen == {view: set(board.view(view).logs) for view in seen}
+    assert (len(seen[RUNS]), len(seen[MEANS])) == (5, 3)

@@ -8,8 +8,6 @@ import time
 
 import pytest
 
-from bpexp.study.writer import StudyWriter
-
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
 --disable-component-update --disable-sync --remote-debugging-pipe"""
@@ -70,9 +68,10 @@ def browser(tmp_path):
 
 
 def test_the_page_follows_a_sweep_and_shows_scores_and_curves(study, train, serve, browser):
-    with StudyWriter(study, print):  # a sweep that has only just begun
-        server = serve("board", study)
-    browser.call("Page.navigate", url=f"{server.url}/means/")
+    server = serve("board", study)
+    browser.call("Page.navigate", url=f"{server.url}/overview/")
+    browser.wait_for('all("#bpexp-bar a").find((link) => link.text.startsWith("Means")).click() ?? true')
+    browser.wait_for('location.pathname === "/means/" && location.search.includes("smoothing=0")')
     browser.wait_for('all("#bpexp-caption")[0].textContent.includes("No epochs")')
     browser.wait_for('all("runs-data-table").length')
 

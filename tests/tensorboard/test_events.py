@@ -1,5 +1,8 @@
 """The event files, read back with TensorBoard's own readers."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -85,6 +88,18 @@ def test_all_runs_have_the_same_hparams_with_the_same_types(study, train):
     assert len(rows) == 9
     assert len({frozenset((key, type(value)) for key, value in row.items()) for row in rows}) == 1
     assert {(row["optimizer"], row["beta1"]) for row in rows} == {("sgd", -1), ("adam", 0.9)}
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_released_study_that_is_extended_has_one_type_for_each_hparam(study, train, monkeypatch, number):
+    shutil.copytree(Path(__file__).parents[1] / "resilience" / "fixtures" / f"format-{number}", study)
+    monkeypatch.setattr("bpexp.study.writer.FORMAT", 3)
+    monkeypatch.setattr("bpexp.study.files.FORMAT", 3)
+    runs = train("epochs=1")
+    assert len(runs) == 5 and folders(study).keys() == set(runs.index)
+    rows = [settings(folder) for folder in folders(study).values()]
+    assert len({frozenset((key, type(value)) for key, value in row.items()) for row in rows}) == 1
+    assert all(load(folder).Scalars("val/loss") for folder in folders(study).values())
 
 
 def test_names_follow_the_whole_study_and_leave_out_what_follows_from_them(study, train):
