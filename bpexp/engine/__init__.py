@@ -1,5 +1,8 @@
 """Runs a pure function of matrices for many runs, fast. It knows no layer, loss or optimizer.
 
-`tracing` turns the function into a `graph`. `native` compiles that for the CPU, and `stacked` runs it as
-torch ops with a leading axis of runs. Both carry out `loops`.
+`loops` says what an engine is asked to do, and `choice` picks one. `tracing` turns the function into a
+`graph` of `ops`, which `guard` compares with a direct call. Then either
+
+- `native` compiles the graph for the CPU, or
+- `stacked` runs it through the `interpreter` as torch ops with an axis of runs, and on a GPU in a `capture`.
 """

@@ -11,8 +11,8 @@ from bpexp.errors import InputError
 
 
 def engine_for(name: str, device: torch.device, dtype: torch.dtype, threads: Threads) -> Engine:
-    instructions = instruction_set() if device.type == "cpu" and name != "torch" else None
-    if instructions:
+    """Make the engine that `name` asks for. "auto" is the native one wherever that can run."""
+    if device.type == "cpu" and name != "torch" and (instructions := instruction_set()):
         return Native(instructions, dtype, threads, strict=name == "native")
     if name == "native":
         raise InputError(

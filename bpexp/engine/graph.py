@@ -53,18 +53,18 @@ class Graph:
     def __init__(self) -> None:
         self._nodes: dict[tuple, Node] = {}
         self.outputs: dict[str, Node] = {}
-        """Each is the new value of the input of that name."""
+        """Each output is the new value of the input of that name."""
         self.tensors: dict[str, torch.Tensor] = {}
         """Inputs that the function brought itself, as [1, height, width]."""
         self.shapes: dict[str, Shape] = {}
-        """Of all inputs, even those that are only written."""
+        """The shapes of all inputs, even of those that are only written."""
         self.reads_shapes = False
         """Whether the function asked for a shape, and so may make another graph for other shapes."""
 
     def add(
         self, op: str, args: tuple[Node, ...], shape: Shape, dtype: torch.dtype, value: Any = None
     ) -> Node:
-        """The same op on the same arguments is one node, however often an equation writes it."""
+        """Return the node for an op. The same op on the same arguments is one node, however often written."""
         key = op, args, shape, dtype, repr(value)
         if key not in self._nodes:
             self._nodes[key] = Node(op, args, shape, dtype, value)
@@ -98,7 +98,7 @@ class Graph:
         return self.add("reshape", (matrix,), shape, matrix.dtype)
 
     def nodes(self) -> list[Node]:
-        """Those that the outputs need."""
+        """List the nodes that the outputs need, each after its arguments."""
         return self.needed_for(self.outputs.values())
 
     def needed_for(self, results: Iterable[Node]) -> list[Node]:
@@ -109,20 +109,25 @@ class Graph:
         return [node for node in self._nodes.values() if node in needed]
 
     def uses(self) -> Counter[Node]:
-        return Counter(arg for node in self.nodes() for arg in node.args) + Counter(self.outputs.values())
+        """Count how often each node is an argument or an output."""
+        uses = Counter(arg for node in self.nodes() for arg in node.args)
+        uses.update(self.outputs.values())
+        return uses
 
     def rewritten(self, rule: Callable[["Graph", Node], Node | None]) -> "Graph":
-        """A new graph, in which `rule` may replace each node once its arguments are in."""
-        graph, new = Graph(), dict[Node, Node]()
+        """Copy the graph node by node. `rule` may replace each copy once its arguments are in."""
+        graph = Graph()
+        new: dict[Node, Node] = {}
         for old in self.nodes():
             node = graph.add(old.op, tuple(new[arg] for arg in old.args), old.shape, old.dtype, old.value)
             new[old] = rule(graph, node) or node
         graph.outputs = {name: new[node] for name, node in self.outputs.items()}
-        graph.tensors, graph.shapes = self.tensors, self.shapes
+        graph.tensors = self.tensors
+        graph.shapes = self.shapes
         return graph
 
     def text(self) -> str:
-        """All that it computes, a node to a line. Graphs with the same text give the same results."""
+        """Write out all that it computes, a node to a line. Graphs with equal texts give equal results."""
         number = {node: i for i, node in enumerate(self.nodes())}
         lines = [
             f"{node.op} {[number[arg] for arg in node.args]} {node.shape} {node.dtype} {node.value!r}"
@@ -130,11 +135,14 @@ class Graph:
             for node in number
         ]
         lines += [f"{name} = {number[node]}" for name, node in self.outputs.items()]
-        return "\n".join([*lines, *(f"{name} = {tensor.tolist()}" for name, tensor in self.tensors.items())])
+        lines += [f"{name} = {tensor.tolist()}" for name, tensor in self.tensors.items()]
+        return "\n".join(lines)
 
 
 def _broadcast(lengths: list[int]) -> int:
     longest = max(lengths)
     if any(n not in (1, longest) for n in lengths):
         raise ValueError(f"the lengths {lengths} don't broadcast")
-    return next((n for n in lengths if n == longest and type(n) is Rows), longest)
+    if any(type(n) is Rows and n == longest for n in lengths):
+        return Rows(longest)
+    return longest

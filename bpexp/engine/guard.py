@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from bpexp.engine.graph import Graph, Node, Shape
-from bpexp.engine.interpreter import torch_function
+from bpexp.engine.torch_ops import torch_function
 from bpexp.engine.tracing import Function, Untraceable, trace
 
 Tensors = dict[str, Tensor]

@@ -1,194 +1,204 @@
 """A block of steps of a graph as torch ops, on tensors [steps, groups, runs of a group, height, width].
 
-Only what one step hands to the next is computed step by step. What comes before that, such as fetching rows,
-and what comes after it, such as adding up a loss, is done for all of the steps at once.
+As in `jax.lax.scan`, the *carry* is what one step hands to the next, and the *xs* have a slice for each step.
+Only the ops that lead from carry to carry are run step by step. Those before them, such as fetching rows, and
+those after them, such as adding up a loss, are run once for all of the steps.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from bpexp.engine.graph import REDUCTIONS, Graph, Indices, Node
+from bpexp.engine.graph import Graph, Node
 from bpexp.engine.launches import fewer_ops
-from bpexp.engine.loops import Operands, columns
+from bpexp.engine.loops import Operands
+from bpexp.engine.torch_ops import VIEWS, torch_function
 
 Values = dict[Node, Tensor]
 
 
 class Interpreter:
     def __init__(
-        self, graph: Graph, by_step: Collection[str], runs: int, groups: int, device: torch.device
+        self, graph: Graph, xs: Collection[str], runs: int, groups: int, device: torch.device
     ) -> None:
-        self._runs, self._groups = runs, groups
-        self._totals = _totals(graph, by_step)
-        graph.outputs |= {name: graph.outputs[name].args[1] for name in self._totals}
+        """Prepare a graph whose inputs of the names `xs` change with each step."""
+        self._runs = runs
+        self._groups = groups
+        self._accumulators = _accumulators(graph, xs)
+        for name in self._accumulators:
+            _, increment = graph.outputs[name].args
+            graph.outputs[name] = increment
         graph = fewer_ops(graph)
-        nodes, uses = graph.nodes(), graph.uses()
+        nodes = graph.nodes()
         self._inputs = {node.value: node for node in nodes if node.op == "input"}
-        self._fixed = {name: tensor.to(device) for name, tensor in graph.tensors.items()}
-        for node in nodes:
-            if node.op == "gather":
-                node.value.on(device)  # now, as nothing can be uploaded while a CUDA graph is captured
-        self._constants = {
-            node: torch.full((1, 1, 1, *node.shape), number.value, dtype=node.dtype, device=device)
-            for node in nodes
-            if (number := node.args[0] if node.op == "expand" else node).op == "constant"
-        }
+        self._constants = _upload_constants(graph, device)
 
-        self._carried = {
-            node: graph.outputs[name]
-            for name, node in self._inputs.items()
-            if name in graph.outputs and name not in by_step
-        }
-        changing, handed_on = set(self._carried), set(self._carried.values())
-        for node in nodes:
-            changing.update([node] if changing.intersection(node.args) else ())
-        for node in reversed(nodes):
-            handed_on.update(node.args if node in handed_on else ())
+        self._carry: dict[Node, Node] = {}
+        """For each input that is carried, the node of its next value."""
+        self._results: dict[str, Node] = {}
+        """The other outputs."""
+        for name, node in graph.outputs.items():
+            if name in self._inputs and name not in xs:
+                self._carry[self._inputs[name]] = node
+            else:
+                self._results[name] = node
+
+        next_carry = set(self._carry.values())
+        from_carry = _dependents(nodes, self._carry)
+        for_carry = set(graph.needed_for(next_carry))
         ops = [node for node in nodes if node.args and node not in self._constants]
-        before = [node for node in ops if node not in changing]
-        stepwise = [node for node in ops if node in changing and node in handed_on]
-        after = [node for node in ops if node in changing and node not in handed_on]
-        self._results = {n: o for n, o in graph.outputs.items() if self._inputs.get(n) not in self._carried}
+        before = [node for node in ops if node not in from_carry]
+        stepwise = [node for node in ops if node in from_carry and node in for_carry]
+        after = [node for node in ops if node in from_carry and node not in for_carry]
+
         results = set(self._results.values())
-        self._kept = (_arguments(after) | results) & {*stepwise, *self._carried}
-        self._sliced = (_arguments(stepwise) | {*self._carried.values()}) - changing
-        self._before = _Ops(before, _arguments(stepwise + after) | {*graph.outputs.values()})
-        successors = {old: new for old, new in self._carried.items() if uses[new] == 1}
-        self._step = _Ops(stepwise, self._kept | {*self._carried.values()}, successors)
-        self._after = _Ops(after, results)
-        self.values_a_step = runs * max((n.shape[0] * n.shape[1] for n in before + after), default=1)
+        self._sliced = (_arguments(stepwise) | next_carry) - from_carry
+        """The values from before the steps of which each step takes its slice."""
+        self._collected = (_arguments(after) | results) & {*stepwise, *self._carry}
+        """The values of each step that are needed after the steps."""
+        uses = graph.uses()
+        overwritable = {old: new for old, new in self._carry.items() if uses[new] == 1}
+        self._before = _Ops(before, _arguments(stepwise + after) | results | next_carry, {})
+        self._step = _Ops(stepwise, self._collected | next_carry, overwritable)
+        self._after = _Ops(after, results, {})
+
+        largest = max((node.shape[0] * node.shape[1] for node in before + after), default=1)
+        self.values_a_step = runs * largest
         """At most this many numbers of a tensor go with each step of a block."""
 
-    def __call__(self, whole: Operands, batches: Operands, count: int) -> dict[str, Tensor]:
-        """New values for some of `whole` [runs, height, width] and `batches` [runs, steps, height, width]."""
-        values, given = dict(self._constants), {**whole, **batches, **self._fixed}
+    def __call__(self, inputs: Operands, xs: Operands, count: int) -> dict[str, Tensor]:
+        """Take `count` steps, and return new values for some of the operands.
+
+        `inputs` are [runs, height, width], and `xs` are [runs, steps, height, width].
+        """
+        values = dict(self._constants)
         for name, node in self._inputs.items():
-            tensor = given[name].transpose(0, 1) if name in batches else given[name][None]
-            values[node] = tensor.unflatten(1, (min(self._groups, tensor.shape[1]), -1))
+            if node not in values:
+                tensor = xs[name].transpose(0, 1) if name in xs else inputs[name][None]
+                values[node] = tensor.unflatten(1, (min(self._groups, tensor.shape[1]), -1))
         self._before(values)
-        first = dict(values)
-        kept: dict[Node, list[Tensor]] = {node: [] for node in self._kept}
-        for i in range(count if self._carried else 0):
-            now = values | {node: values[node][i : i + 1] for node in self._sliced if len(values[node]) > 1}
-            self._step(now)
-            for node, each in kept.items():
-                each.append(now[node])
-            values |= {old: now[new] for old, new in self._carried.items()}
-        new = {
-            old.value: self._for_all_runs(values[old])[0].flatten(0, 1)
-            for old in self._carried
-            if values[old] is not first[old]
-        }
-        values = values | {n: torch.cat(list(map(self._for_all_runs, v))) for n, v in kept.items()}
+
+        new = {}
+        if self._carry:
+            carry, collected = self._scan(values, count)
+            for node, value in carry.items():
+                if value is not values[node]:  # else it was updated in place
+                    new[node.value] = self._for_all_runs(value)[0].flatten(0, 1)
+            values |= collected
+
         self._after(values)
         for name, node in self._results.items():
-            value = self._for_all_runs(values[node], count).flatten(1, 2)
-            if name in self._totals:
-                new[name] = whole[name] + value.sum(0)
+            value = self._for_all_runs(values[node], count).flatten(1, 2)  # [steps, runs, height, width]
+            if name in self._accumulators:
+                new[name] = inputs[name] + value.sum(0)
+            elif name in xs:
+                new[name] = value.transpose(0, 1)
             else:
-                new[name] = value.transpose(0, 1) if name in batches else value[-1]
+                new[name] = value[-1]
         return new
+
+    def _scan(self, values: Values, count: int) -> tuple[Values, Values]:
+        """Return the last carry, and the values that were collected from every step."""
+        carry = {node: values[node] for node in self._carry}
+        collected: dict[Node, list[Tensor]] = {node: [] for node in self._collected}
+        for step in range(count):
+            current = values | carry
+            for node in self._sliced:
+                if len(values[node]) > 1:
+                    current[node] = values[node][step : step + 1]
+            self._step(current)
+            for node, tensors in collected.items():
+                tensors.append(self._for_all_runs(current[node]))
+            carry = {old: current[new] for old, new in self._carry.items()}
+        return carry, {node: torch.cat(tensors) for node, tensors in collected.items()}
 
     def _for_all_runs(self, tensor: Tensor, steps: int = 1) -> Tensor:
         return tensor.expand(steps, self._groups, self._runs // self._groups, -1, -1)
 
 
 class _Ops:
-    def __init__(
-        self, nodes: Sequence[Node], wanted: set[Node], successors: Mapping[Node, Node] = {}
-    ) -> None:
-        """A value is let go after its last use, unless it is `wanted`. A successor may overwrite it."""
+    """Computes some nodes in order, and lets go of each value after its last use."""
+
+    def __init__(self, nodes: Sequence[Node], wanted: set[Node], overwritable: Mapping[Node, Node]) -> None:
+        """The `wanted` values are kept. An `overwritable` one's memory may go to the node that it maps to."""
         last_user = {arg: node for node in nodes for arg in node.args if arg not in wanted}
-        last_reader = {_viewed(arg): node for node in nodes for arg in node.args}
-        lasting = set(map(_viewed, wanted))
-
-        def overwrites(node: Node) -> bool:
-            old, *others = node.args
-            last = last_reader.get(old) is node and old not in (*lasting, *map(_viewed, others))
-            return last and successors.get(old) is node
-
-        def spent(node: Node) -> list[Node]:
-            return [arg for arg in set(node.args) if last_user.get(arg) is node]
-
-        self._ops = [(node, torch_function(node, overwrites(node)), spent(node)) for node in nodes]
+        last_reader = {_base(arg): node for node in nodes for arg in node.args}
+        wanted_bases = set(map(_base, wanted))
+        self._ops = []
+        for node in nodes:
+            first, *others = node.args
+            still_needed = first in wanted_bases or first in map(_base, others)
+            in_place = overwritable.get(first) is node and last_reader.get(first) is node and not still_needed
+            spent = [arg for arg in set(node.args) if last_user.get(arg) is node]
+            self._ops.append((node, torch_function(node, in_place), spent))
         self._slopes = [node for node in nodes if node.op == "add_mul" and len(set(node.args)) == 1]
+        """The nodes a ± a · a, which are the derivatives of sigmoids."""
 
     def __call__(self, values: Values) -> None:
         for node, function, spent in self._ops:
-            if node not in values and node in self._slopes:  # all that are ready, in one kernel
-                ready = [n for n in self._slopes[self._slopes.index(node) :] if n.args[0] in values]
-                same, signs = [values[n.args[0]] for n in ready], [n.value for n in ready]
-                values.update(zip(ready, torch._foreach_addcmul(same, same, same, signs), strict=True))
-            elif node not in values:
-                values[node] = function(*(values[arg] for arg in node.args))
+            if node not in values:
+                if node in self._slopes:
+                    self._compute_slopes(node, values)
+                else:
+                    values[node] = function(*(values[arg] for arg in node.args))
             for arg in spent:
                 del values[arg]
 
+    def _compute_slopes(self, first: Node, values: Values) -> None:
+        """Compute this slope, and all later ones whose argument is known, in one kernel."""
+        later = self._slopes[self._slopes.index(first) :]
+        ready = [node for node in later if node.args[0] in values]
+        a = [values[node.args[0]] for node in ready]
+        signs = [node.value for node in ready]
+        values.update(zip(ready, torch._foreach_addcmul(a, a, a, signs), strict=True))
 
-def _totals(graph: Graph, by_step: Collection[str]) -> set[str]:
-    """The operands that a step only adds to."""
+
+def _upload_constants(graph: Graph, device: torch.device) -> Values:
+    """Bring all constants to the device now, since nothing can be uploaded during a CUDA graph's capture."""
+    constants = {}
+    for node in graph.nodes():
+        number = node.args[0] if node.op == "expand" else node
+        if number.op == "constant":
+            constants[node] = torch.full(
+                (1, 1, 1, *node.shape), number.value, dtype=node.dtype, device=device
+            )
+        elif node.op == "input" and node.value in graph.tensors:
+            constants[node] = graph.tensors[node.value][None, None].to(device)
+        elif node.op == "gather":
+            node.value.on(device)
+    return constants
+
+
+def _accumulators(graph: Graph, xs: Collection[str]) -> set[str]:
+    """Find the operands that a step only adds to. They needn't be carried: the increments are summed."""
     uses = graph.uses()
-    return {
-        name
-        for name, node in graph.outputs.items()
-        if node.op == "add" and (node.args[0].op, node.args[0].value) == ("input", name)
-        if uses[node] == uses[node.args[0]] == 1 and node.args[1].shape == node.shape and name not in by_step
-    }
+    names = set()
+    for name, node in graph.outputs.items():
+        if node.op != "add" or name in xs:
+            continue
+        total, increment = node.args
+        adds_to_itself = total.op == "input" and total.value == name and increment.shape == node.shape
+        if adds_to_itself and uses[total] == 1 and uses[node] == 1:
+            names.add(name)
+    return names
+
+
+def _dependents(nodes: Sequence[Node], sources: Iterable[Node]) -> set[Node]:
+    """Return the sources and all nodes that are computed from them."""
+    found = set(sources)
+    for node in nodes:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
 
 
 def _arguments(nodes: Sequence[Node]) -> set[Node]:
     return {arg for node in nodes for arg in node.args}
 
 
-def _viewed(node: Node) -> Node:
-    return _viewed(node.args[0]) if node.op in ("transpose", "expand", "reshape") else node
-
-
-def torch_function(node: Node, in_place: bool = False) -> Callable[..., Tensor]:
-    if node.op in REDUCTIONS:
-        return partial(getattr(torch, node.op), dim=node.value - 2, keepdim=True)
-    if node.op in ("softmax", "log_softmax"):
-        return partial(getattr(torch, node.op), dim=node.value - 2)
-    special: dict[str, Callable[..., Tensor]] = {
-        "matmul": partial(_product, None),
-        "add_matmul": partial(_product, sign=node.value, in_place=in_place),
-        "add_mul": partial(torch.addcmul, value=node.value),
-        "columns": columns,
-        "gather": partial(_gather, node.value),
-        "reshape": lambda x: x.reshape(*x.shape[:-2], *node.shape),
-        "transpose": lambda x: x.mT,
-        "cast": lambda x: x.to(node.dtype),
-        "expand": lambda x: x.expand(*x.shape[:-2], *node.shape),
-    }
-    return special.get(node.op) or getattr(torch, node.op)
-
-
-def _gather(lines: Indices, matrix: Tensor) -> Tensor:
-    if lines.array.min() < 0:
-        matrix = torch.nn.functional.pad(matrix, (0, 0, 0, 1))  # so that line −1 is one of zeros
-    return matrix[..., lines.on(matrix.device), :]
-
-
-def _product(
-    term: Tensor | None, left: Tensor, right: Tensor, sign: int = 1, in_place: bool = False
-) -> Tensor:
-    """term ± left @ right. If a group's runs share the right factor, their left ones are one tall matrix."""
-    leading = [max(t.shape[axis] for t in (term, left, right) if t is not None) for axis in range(3)]
-    height, shared = left.shape[3], right.shape[2] == 1
-
-    def flat(tensor: Tensor) -> Tensor:
-        tensor = tensor.expand(*leading, height, -1)
-        return tensor.flatten(2, 3).flatten(0, 1) if shared else tensor.flatten(0, 2)
-
-    factors = flat(left), right.expand(*leading[:2], -1, -1, -1).flatten(0, 2)
-    if term is None:
-        result = torch.bmm(*factors)
-    elif in_place and term.is_contiguous():
-        flat(term).baddbmm_(*factors, alpha=sign)
-        return term
-    else:
-        result = flat(term).baddbmm(*factors, alpha=sign)
-    return result.view(*leading, height, -1)
+def _base(node: Node) -> Node:
+    """Return the node whose memory this one is a view of, or else itself."""
+    while node.op in VIEWS:
+        node = node.args[0]
+    return node

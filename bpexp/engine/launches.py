@@ -1,104 +1,142 @@
-"""The same graph in fewer ops, for the torch engine: on a GPU each op is a kernel to launch."""
+"""Peephole passes for the torch engine: the same graph in fewer ops, each of which is a kernel on a GPU."""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
 
 from bpexp.engine.graph import Graph, Node
 from bpexp.engine.tracing import AS_WRITTEN
 
-Once = Callable[[Node], bool]
-"""Whether a node has one use, and so goes away with it."""
-
 
 def fewer_ops(graph: Graph) -> Graph:
-    return _matching(_factored(_matching(graph, _whole_op)), _sum_with_product)
+    graph = graph.rewritten(_use_torchs_fused_op)
+    graph = _hoist_common_factor(graph)
+    return _fuse_multiply_adds(graph)
 
 
-def _matching(graph: Graph, rule: Callable[[Graph, Node, Once], Node | None]) -> Graph:
-    uses, olds, new_uses = graph.uses(), iter(graph.nodes()), Counter[Node]()
-
-    def counted(new: Graph, node: Node) -> Node:
-        node = rule(new, node, lambda arg: new_uses[arg] == 1) or node
-        new_uses[node] += uses[next(olds)]
-        return node
-
-    return graph.rewritten(counted)
-
-
-def _whole_op(graph: Graph, node: Node, once: Once) -> Node | None:
-    """Torch has one op each for a − a · a, for softmax and for its logarithm."""
+def _use_torchs_fused_op(graph: Graph, node: Node) -> Node | None:
+    """Torch has one op each for a (1 − a), for softmax and for its logarithm."""
     match node:
         case Node("mul", (a, Node("sub", (Node("constant", value=1), same), value=None))) if a is same:
             return graph.add("add_mul", (a, a, a), a.shape, a.dtype, -1)
         case Node("div", (Node("exp", (x,)) as odds, Node("sum", (same,), value=axis))) if odds is same:
-            return _normalised(graph, "softmax", x, axis)
+            return _softmax(graph, "softmax", x, axis)
         case Node("sub", (Node("log", (Node("sum", (Node("exp", (x,)),), value=axis),)), same)) if x is same:
-            logarithm = _normalised(graph, "log_softmax", x, axis)
-            return logarithm and graph.elementwise("neg", logarithm)
+            if log_softmax := _softmax(graph, "log_softmax", x, axis):
+                return graph.elementwise("neg", log_softmax)
     return None
 
 
-def _normalised(graph: Graph, op: str, shifted: Node, axis: int) -> Node | None:
+def _softmax(graph: Graph, op: str, shifted: Node, axis: int) -> Node | None:
+    """Return `op` of z, if `shifted` is z minus its maximum along the axis."""
     match shifted:
         case Node("sub", (z, Node("amax", (same,)) as largest)) if z is same and largest.value == axis:
             return graph.add(op, (z,), z.shape, z.dtype, axis)
     return None
 
 
-def _sum_with_product(graph: Graph, node: Node, once: Once) -> Node | None:
-    if node.op not in ("add", "sub") or node.value == AS_WRITTEN:
+def _fuse_multiply_adds(graph: Graph) -> Graph:
+    """Make one op of term ± product, wherever nothing else uses the product."""
+    old_uses = graph.uses()
+    old_nodes = iter(graph.nodes())  # in the order in which `rewritten` visits them
+    uses = Counter[Node]()
+
+    def fuse(new_graph: Graph, node: Node) -> Node:
+        node = _multiply_add(new_graph, node, uses) or node
+        uses[node] += old_uses[next(old_nodes)]
+        return node
+
+    return graph.rewritten(fuse)
+
+
+def _multiply_add(graph: Graph, node: Node, uses: Counter[Node]) -> Node | None:
+    if node.value == AS_WRITTEN:
         return None
-    sign = 1 if node.op == "add" else -1
-    for term, product in (node.args, node.args[::-1])[: 2 if sign == 1 else 1]:
-        op, factors = product.op, product.args
-        if op == "sum" and product.value == 1 and term.op == "input":  # a product with a column of ones
-            ones = graph.add("expand", (graph.constant(1, node.dtype),), (factors[0].shape[1], 1), node.dtype)
-            op, factors = "matmul", (*factors, ones)
-        if once(product) and (op == "mul" or (op == "matmul" and product.shape == node.shape)):
-            return graph.add(f"add_{op}", (term, *factors), node.shape, node.dtype, sign)
+    match node:
+        case Node("add", (a, b)):
+            readings = [(a, 1, b), (b, 1, a)]
+        case Node("sub", (a, b)):
+            readings = [(a, -1, b)]
+        case _:
+            return None
+    for term, sign, product in readings:
+        if uses[product] != 1:
+            continue
+        if product.op == "mul":
+            return graph.add("add_mul", (term, *product.args), node.shape, node.dtype, sign)
+        if product.shape != node.shape:
+            continue
+        if product.op == "matmul":
+            return graph.add("add_matmul", (term, *product.args), node.shape, node.dtype, sign)
+        if product.op == "sum" and product.value == 1 and term.op == "input":
+            # A bias's update sums over the rows, which is a product with a column of ones.
+            (summed,) = product.args
+            ones = graph.add("expand", (graph.constant(1, node.dtype),), (summed.shape[1], 1), node.dtype)
+            return graph.add("add_matmul", (term, summed, ones), node.shape, node.dtype, sign)
     return None
 
 
-def _factored(graph: Graph) -> Graph:
-    """If an input multiplies many results that are all linear in one node, it multiplies that one instead."""
-    products = [n for n in graph.nodes() if n.op == "mul" and n.args[0].op == "input"]
-    numbers = Counter(node.args[0] for node in products if node.args[0].shape == (1, 1))
-    number = max(numbers, key=numbers.__getitem__, default=None)
-    scaled, olds = {node for node in products if node.args[0] is number}, iter(graph.nodes())
-    if number is None or len(scaled) < 2 or not (root := _common_root(graph, scaled)):
+def _hoist_common_factor(graph: Graph) -> Graph:
+    """If a number multiplies many results that are all linear in one node, multiply that node instead.
+
+    Under SGD the number is the learning rate, the results are the gradients, and the node is δᴸ.
+    """
+    products_by_number: dict[Node, set[Node]] = {}
+    for node in graph.nodes():
+        if node.op == "mul" and node.args[0].op == "input" and node.args[0].shape == (1, 1):
+            products_by_number.setdefault(node.args[0], set()).add(node)
+    if not products_by_number:
         return graph
+    number, products = max(products_by_number.items(), key=lambda item: len(item[1]))
+    root = _common_root(graph, products)
+    if len(products) < 2 or root is None:
+        return graph
+    old_nodes = iter(graph.nodes())  # in the order in which `rewritten` visits them
 
-    def moved(new: Graph, node: Node) -> Node | None:
-        if (old := next(olds)) is not root:
-            return node.args[1] if old in scaled else None
-        times = partial(new.elementwise, "mul", new.add("input", (), (1, 1), number.dtype, number.value))
-        match node:
-            case Node("mul", (Node("sub", (late, early)), factor)):  # one op, once `late` is known
-                term = new.elementwise("neg", new.elementwise("mul", early, times(factor)))
-                return new.elementwise("add", term, new.elementwise("mul", late, times(factor)))
-            case Node("mul", (late, factor)):
-                return new.elementwise("mul", late, times(factor))
-        return times(node)
+    def move_factor(new_graph: Graph, node: Node) -> Node | None:
+        old = next(old_nodes)
+        if old is root:
+            return _scaled(new_graph, node, new_graph.add("input", (), (1, 1), number.dtype, number.value))
+        if old in products:
+            return node.args[1]
+        return None
 
-    return graph.rewritten(moved)
+    return graph.rewritten(move_factor)
 
 
-def _common_root(graph: Graph, scaled: set[Node]) -> Node | None:
-    """Follow the results back along their longest paths, as long as nothing else needs what lies on them."""
-    depth, uses = dict[Node, int](), graph.uses()
+def _scaled(graph: Graph, node: Node, number: Node) -> Node:
+    """Multiply a node by a number, with as much of the work as possible done before the steps."""
+
+    def mul(a: Node, b: Node) -> Node:
+        return graph.elementwise("mul", a, b)
+
+    match node:
+        case Node(
+            "mul", (Node("sub", (a, y)), weight)
+        ):  # (a − y) · weight, of which only a is found stepwise
+            weight = mul(number, weight)
+            return graph.elementwise("add", graph.elementwise("neg", mul(y, weight)), mul(a, weight))
+        case Node("mul", (error, weight)):
+            return mul(error, mul(number, weight))
+    return mul(number, node)
+
+
+def _common_root(graph: Graph, products: set[Node]) -> Node | None:
+    """Follow the products back along their longest paths, as long as nothing else needs what lies on them."""
+    uses = graph.uses()
+    depth: dict[Node, int] = {}
     for node in graph.nodes():
         depth[node] = 1 + max((depth[arg] for arg in node.args), default=0)
-    reached = Counter(node.args[1] for node in scaled)
+
+    frontier = Counter(product.args[1] for product in products)  # with the number of paths to each node
     while True:
-        node = max(reached, key=depth.__getitem__)
-        if reached.pop(node) < uses[node] or node in scaled:
+        node = max(frontier, key=depth.__getitem__)
+        paths = frontier.pop(node)
+        if paths < uses[node] or node in products:
             return None
-        if not reached:
+        if not frontier:
             return node
         if node.op in ("add", "sub"):
-            reached.update(node.args)
+            frontier.update(node.args)
         elif node.op in ("mul", "matmul", "transpose", "sum"):
-            reached[max(node.args, key=depth.__getitem__)] += 1
+            frontier[max(node.args, key=depth.__getitem__)] += 1
         else:
             return None

@@ -12,7 +12,9 @@ An operand's axes say how often it changes. Its last two are the matrix that the
     by epoch    [runs, epochs, height, width]
     by step     [runs, epochs, steps, height, rows]
 
-Any leading axis may have length 1. That of the runs may also have one entry for each group of neighbours.
+In the words of `jax.lax.scan`, a held operand that the function writes is part of the carry, and the operands
+by step are the xs. Any leading axis may have length 1. That of the runs may also have one entry for each
+group of neighbours.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,6 +25,8 @@ import torch
 from torch import Tensor
 
 from bpexp.engine.graph import Graph, Rows, Shape
+from bpexp.engine.guard import faithful_graph
+from bpexp.engine.torch_ops import gather_columns
 from bpexp.engine.tracing import Function, Traced
 
 Operands = Mapping[str, Tensor]
@@ -33,14 +37,12 @@ class Loop:
     function: Function
     held: Operands
     steps_ahead: int = 1
-    """About how many steps all of its runs will take together, which says how much compiling is worth."""
+    """The steps that all of its runs are expected to take, which decide how much compiling is worthwhile."""
     prepared: dict[type, Any] = field(default_factory=dict)
     """What each engine made of it in its first call. The matrices' shapes stay as they were then."""
 
     def trace(self, varying: Operands) -> Graph:
         """Return the function's graph, or raise `Untraceable` if the function must be called directly."""
-        from bpexp.engine.guard import faithful_graph  # which imports this module
-
         operands = {**self.held, **varying}
         inputs = {name: _spec(tensor) for name, tensor in operands.items()}
         return faithful_graph(self.function, inputs, operands)
@@ -51,15 +53,19 @@ Call = tuple[Loop, Operands]
 
 class Engine(Protocol):
     def hold(self, values: Tensor) -> Tensor:
-        """A copy of [runs, height, width], laid out as the engine likes it."""
+        """Copy values [runs, height, width], laid out as the engine likes it."""
 
     def run(self, calls: Sequence[Call], runs: int, epochs: int = 1) -> None: ...
 
 
 def columns(table: Any, index: Any) -> Any:
-    """The columns `index` [1, rows], an operand by step, of `table`. A table is held as it is:
-    [1, height, columns], the transpose of a contiguous matrix of any dtype."""
-    return table.columns(index) if isinstance(table, Traced) else table.mT.flatten(0, -2)[index[..., 0, :]].mT
+    """Gather a batch from a data set: the columns `index` [1, rows], an operand by step, of `table`.
+
+    A table is held as it is: [1, height, columns], the transpose of a contiguous matrix of any dtype.
+    """
+    if isinstance(table, Traced):
+        return table.columns(index)
+    return gather_columns(table, index)
 
 
 def one_run_at_a_time(function: Function) -> Function:
@@ -79,9 +85,12 @@ def one_run_at_a_time(function: Function) -> Function:
 
 
 def steps(varying: Operands) -> int:
+    """Count the steps of one epoch."""
     return max((tensor.shape[2] for tensor in varying.values() if tensor.ndim == 5), default=1)
 
 
 def _spec(tensor: Tensor) -> tuple[Shape, torch.dtype]:
     height, width = tensor.shape[-2:]
-    return (height, Rows(width) if tensor.ndim == 5 else width), tensor.dtype
+    if tensor.ndim == 5:
+        width = Rows(width)
+    return (height, width), tensor.dtype

@@ -22,7 +22,7 @@ Scan = Callable[[Operands, Operands, int], Mapping[str, Tensor]]
 
 class Stacked:
     def __init__(self, threads: Threads | None = None, traces: bool = True) -> None:
-        """Without `traces` it simply calls each function, as it does one that can't be traced."""
+        """With `traces=False` the engine simply calls each function, as it does one that can't be traced."""
         self.threads = threads
         self.traces = traces
 
@@ -57,8 +57,8 @@ class Stacked:
         if graph is None:
             return _Block(partial(_scan_by_calling, loop.function, runs), loop.held, _BLOCK, device)
         groups = min((len(tensor) for tensor in tensors.values() if len(tensor) > 1), default=runs)
-        by_step = [name for name, tensor in varying.items() if tensor.ndim == 5]
-        interpreter = Interpreter(graph, by_step, runs, groups, device)
+        xs = [name for name, tensor in varying.items() if tensor.ndim == 5]
+        interpreter = Interpreter(graph, xs, runs, groups, device)
         size = min(max(_BLOCK_VALUES[device.type] // interpreter.values_a_step, 1), _BLOCK)
         return _Block(interpreter, loop.held, size, device)
 

@@ -28,22 +28,29 @@ _FLAT = ("sign", "floor", "ceil", "round")
 
 
 def tangents(function: Function, at: Mapping[str, Any], direction: Mapping[str, Any]) -> dict[str, Any]:
-    """d/dt of each result of `function(at + t direction)`, at t = 0. `at` are a loop's own operands."""
+    """Return d/dt of each result of `function(at + t direction)` at t = 0. `at` are a loop's own operands."""
     first = next(iter(at.values()))
     if not isinstance(first, Traced):
         return _by_autograd(function, at, direction)
-    results, moving = function(dict(at)), {x.node: direction[name] for name, x in at.items()}
+    results = function(dict(at))
+    tangent_of = {x.node: direction[name] for name, x in at.items()}
     for node in first.graph.needed_for(y.node for y in results.values()):
-        moves = [moving.get(arg) for arg in node.args]
-        if node.dtype != torch.bool and node.op not in _FLAT and any(d is not None for d in moves):
-            y, *args = (Traced(first.graph, each) for each in (node, *node.args))
-            dy = _tangent(node, y, args, moves)
-            moving[node] = dy if dy.node.shape == node.shape else dy + y.zeros_like()
-    return {name: moving[y.node] if y.node in moving else y.zeros_like() for name, y in results.items()}
+        arg_tangents = [tangent_of.get(arg) for arg in node.args]
+        if node.dtype == torch.bool or node.op in _FLAT or all(d is None for d in arg_tangents):
+            continue
+        y = Traced(first.graph, node)
+        args = [Traced(first.graph, arg) for arg in node.args]
+        dy = _tangent(node, y, args, arg_tangents)
+        if dy.node.shape != node.shape:
+            dy = dy + y.zeros_like()
+        tangent_of[node] = dy
+    return {
+        name: tangent_of[y.node] if y.node in tangent_of else y.zeros_like() for name, y in results.items()
+    }
 
 
 def _by_autograd(function: Function, at: Mapping[str, Any], direction: Mapping[str, Any]) -> dict[str, Any]:
-    """For a function that can't be traced."""
+    """Do the same on real tensors, for a function that can't be traced."""
     names: list[str] = []
 
     def flat(*values: Any) -> tuple[Any, ...]:
@@ -51,19 +58,24 @@ def _by_autograd(function: Function, at: Mapping[str, Any], direction: Mapping[s
         names.extend(results)
         return tuple(results.values())
 
-    _, moves = torch.autograd.functional.jvp(flat, tuple(at.values()), tuple(direction[name] for name in at))
-    return dict(zip(names, moves, strict=True))
+    _, found = torch.autograd.functional.jvp(flat, tuple(at.values()), tuple(direction[name] for name in at))
+    return dict(zip(names, found, strict=True))
 
 
-def _tangent(node: Node, y: Any, args: list[Any], moves: list[Any]) -> Any:
-    """A move is None where its argument stays as it is."""
-    a, b, da, db = args[0], args[-1], moves[0], moves[-1]
+def _tangent(node: Node, y: Any, args: list[Any], arg_tangents: list[Any]) -> Any:
+    """Apply the chain rule to y = op(a) or y = op(a, b). The tangent of a constant argument is None."""
+    a, b = args[0], args[-1]
+    da, db = arg_tangents[0], arg_tangents[-1]
 
-    def through(first: Callable[[], Any], second: Callable[[], Any]) -> Any:
-        return second() if da is None else first() if db is None else first() + second()
+    def through(via_a: Callable[[], Any], via_b: Callable[[], Any]) -> Any:
+        if da is None:
+            return via_b()
+        if db is None:
+            return via_a()
+        return via_a() + via_b()
 
-    def either(condition: Any, *moves: Any) -> Any:
-        return torch.where(condition, *(y.zeros_like() if d is None else d for d in moves))
+    def either(condition: Any, *choices: Any) -> Any:
+        return torch.where(condition, *(y.zeros_like() if d is None else d for d in choices))
 
     match node.op:
         case "add":
@@ -79,7 +91,7 @@ def _tangent(node: Node, y: Any, args: list[Any], moves: list[Any]) -> Any:
         case "maximum" | "minimum":
             return either(b == y, db, da)
         case "where":
-            return either(a, *moves[1:])
+            return either(a, *arg_tangents[1:])
         case "sum":
             return da.sum(node.value - 2, True)
         case "amax" | "amin":

@@ -45,7 +45,7 @@ class _Payload:
     engine: str = "auto"
 
     def __call__(self, job: bytes) -> bytes:
-        """On a worker: train a stack for a few seconds."""
+        """Train a stack for a few seconds. This runs on a worker."""
         with _process_lock, torch_threads(1):
             if self not in _workers:
                 threads = Threads(get_worker().state.nthreads)
@@ -66,7 +66,7 @@ _workers = WeakKeyDictionary[_Payload, tuple[Worker, list[Plugin]]]()
 
 
 def _try_out(plugins: bytes) -> bool:
-    """On a worker: load the plug-ins, and tell whether there is a GPU."""
+    """Load the plug-ins, and tell whether there is a GPU. This runs on a worker."""
     pickle.loads(plugins)
     return cuda_works()
 

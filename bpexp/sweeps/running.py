@@ -86,7 +86,7 @@ class _Sweep:
 
     @cached_property
     def _placement(self) -> Placement:
-        """It is made on first use, since a cluster is contacted only if there is something to train."""
+        """Choose the place on first use, since a cluster is contacted only if there is something to train."""
         device = "cpu" if self._after_gpu else self._request.options.device
         placement = Placement(self._request, device, self._cluster, self._display.note)
         return self._cleanup.enter_context(closing(placement))

@@ -4,7 +4,7 @@ A tensor "on a GPU" is a CPU tensor whose storage carries an `Allocation`, so it
 A torch function mode sees every call. It answers `.device`, marks the results, and refuses what CUDA refuses.
 `install` puts it in every thread, and replaces the calls of `torch.cuda` that need a driver.
 
-It has no concurrency, it rounds as the CPU does, and it draws from the CPU's generator.
+It has no concurrency, and it rounds as the CPU does. Each GPU has a generator, of the CPU's kind.
 """
 
 import ctypes
@@ -32,6 +32,10 @@ WAITING = {
     *("inverse", "linalg_inv", "linalg_solve", "linalg_cholesky"),
 }
 """These need a value on the host: to return it, to size their result, or to check a solver's status."""
+RANDOM = {
+    *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "multinomial"),
+    *("normal", "normal_", "uniform_", "bernoulli", "bernoulli_", "dropout"),
+}
 FROM_DATA = {"tensor", "as_tensor", "new_tensor"}
 IN_PLACE_OPERATORS = {
     "__setitem__",
@@ -53,6 +57,7 @@ class Machine:
         self.allocated = 0  # bytes of live tensors and of live graphs' pools
         self.cached = 0  # bytes of dead graphs' pools, which no other graph can use
         self.kernels = dict.fromkeys(GPUS, 0)  # those launched one by one
+        self.generators = {gpu: torch.Generator() for gpu in GPUS}
         self.captures = 0
         self.replays = 0
         self.syncs = 0
@@ -144,6 +149,24 @@ def synchronize(reason):
         warnings.warn("called a synchronizing CUDA operation", stacklevel=2)
 
 
+def drawing_on(device, function):
+    """Make a random function draw from a GPU's generator. A capture doesn't move that on."""
+
+    def draw(*args, **kwargs):
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(generator_of(device).get_state())
+            result = function(*args, **kwargs)
+            if not thread.capture:
+                generator_of(device).set_state(torch.get_rng_state())
+        return result
+
+    return draw
+
+
+def generator_of(device="cuda"):
+    return machine.generators[resolved(device)]
+
+
 def launch(device, function, args, kwargs, target=None):
     """Run a call on a GPU, or record it during a capture. `target` is what it changes in place."""
     if machine.fault:
@@ -183,7 +206,8 @@ def move(tensor, device, dtype, non_blocking=False, copy=False, **options):
 def to(tensor, *args, device=None, dtype=None, **options):
     for value in args:
         if isinstance(value, Tensor):
-            device, dtype = gpu_of(value) or value.device, value.dtype
+            device = gpu_of(value) or value.device
+            dtype = value.dtype
         elif isinstance(value, torch.dtype):
             dtype = value
         elif isinstance(value, bool):
@@ -297,6 +321,8 @@ class Rules(TorchFunctionMode):
         target = args[0] if in_place and args else kwargs.get("out")
         if not all(map(gpu_of, tensors_in(target))):
             raise RuntimeError(f"Expected all tensors to be on the same device, but {name} writes to the cpu")
+        if name in RANDOM:
+            function = drawing_on(wanted, function)
         return launch(wanted, function, args, kwargs, target)
 
 
@@ -313,13 +339,11 @@ class CUDAGraph:
         if thread.stream is None or thread.stream.device != GPUS[thread.device]:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream of the current device")
         self.device = GPUS[thread.device]
-        self.generator_state = torch.get_rng_state()
         thread.capture = self
         machine.captures += 1
 
     def capture_end(self):
         thread.capture = None
-        torch.set_rng_state(self.generator_state)
         if self.invalid:
             raise RuntimeError(f"CUDA error: operation failed due to {self.invalid} during capture")
 
@@ -407,8 +431,10 @@ DRIVER = {
     "is_current_stream_capturing": lambda: thread.capture is not None,
     "get_sync_debug_mode": lambda: settings.sync_debug_mode,
     "set_sync_debug_mode": lambda mode: setattr(settings, "sync_debug_mode", mode),
-    "get_rng_state": lambda device=None: torch.get_rng_state(),
-    "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
+    "get_rng_state": lambda device="cuda": generator_of(device).get_state(),
+    "manual_seed": lambda seed: generator_of().manual_seed(seed),
+    "manual_seed_all": lambda seed: [generator_of(gpu).manual_seed(seed) for gpu in GPUS],
+    "set_rng_state": lambda state, device="cuda": generator_of(device).set_state(state),
     "empty_cache": lambda: machine.empty_cache(),
     "memory_allocated": lambda device=None: machine.allocated,
     "memory_reserved": lambda device=None: machine.allocated + machine.cached,

@@ -69,6 +69,25 @@ def test_a_plugin_that_waits_for_the_gpu(same_as_on_the_cpu):
     same_as_on_the_cpu("activation=careful batch_size=32 epochs=4")
 
 
+def test_a_plugins_noise_follows_the_seed_and_spares_the_callers_generator(sweep):
+    @bpexp.rule("noisy")
+    class Noisy:
+        approximate = True
+
+        def send_back(self, W, delta, feedback):
+            return (W + 0.1 * torch.randn_like(W)).mT @ delta
+
+    def losses(callers_seed):
+        torch.manual_seed(callers_seed)
+        before = torch.cuda.get_rng_state()
+        runs = sweep("rule=noisy seed=0,1 batch_size=32 epochs=3 device=cuda").runs
+        assert torch.cuda.get_rng_state().equal(before)
+        assert set(runs.status) == {"done"}
+        return list(runs.val_loss)
+
+    assert losses(1) == losses(2)
+
+
 @pytest.mark.parametrize("batches", ["batch_size=full", "batch_size=5 data.train_size=85", "batch_size=40"])
 def test_blocks_of_one_step_and_short_batches(same_as_on_the_cpu, batches):
     same_as_on_the_cpu(f"{batches} lr=0.1,1 seed=0,1 epochs=3")

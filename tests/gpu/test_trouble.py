@@ -150,9 +150,9 @@ def test_a_stack_is_halved_when_real_memory_runs_out(sweep):
 def test_a_stack_that_crashes_though_its_runs_succeed_is_reported(sweep, monkeypatch):
     prepare = Interpreter.__init__
 
-    def prepare_one_run_only(self, graph, by_step, runs, *others):
+    def prepare_one_run_only(self, graph, xs, runs, *others):
         assert runs == 1, "a planted fault"
-        prepare(self, graph, by_step, runs, *others)
+        prepare(self, graph, xs, runs, *others)
 
     monkeypatch.setattr(Interpreter, "__init__", prepare_one_run_only)
     with pytest.warns(RuntimeWarning, match="(?s)A stack of 4 runs crashed.*a planted fault") as warned:
