@@ -15,6 +15,7 @@ from bpexp.sweeps.session import Session
 def sweep(
     *overrides: str,
     data: tuple[Any, Any] | None = None,
+    val: tuple[Any, Any] | None = None,
     test: tuple[Any, Any] | None = None,
     cluster: Any = None,
     config_dir: str | Path | None = None,
@@ -24,7 +25,8 @@ def sweep(
 
         study = bpexp.sweep("depth=1,2,4", "lr=0.1,1", "seed=range(5)", "out=study")
 
-    `data` is your own `(x, y)`: arrays, tensors or pandas objects, and `test` a test set to go with it.
+    `data` is your own `(x, y)`: arrays, tensors or pandas objects. `val` and `test` are like pairs, to score
+    in place of rows that are set aside. With `val`, all of `data` trains.
     `cluster` is a Dask `Client`. `config_dir` holds experiments of your own.
     Runs that fail have that `status`, and raise nothing.
     """
@@ -34,11 +36,13 @@ def sweep(
         )
     if data is not None and not (isinstance(data, tuple | list) and len(data) == 2):
         raise InputError('data takes a pair (x, y). To name a set or a file, use an override: "data=digits".')
+    if val is not None and not (data is not None and isinstance(val, tuple | list) and len(val) == 2):
+        raise InputError("val takes a pair (x, y), beside data=(x, y).")
     if test is not None and not (data is not None and isinstance(test, tuple | list) and len(test) == 2):
         raise InputError("test takes a pair (x, y), beside data=(x, y). For a file, set data.test_path.")
     extra = [] if config_dir is None else ["--config-dir", str(config_dir)]
     session = Session(
-        shlex.join(["bpexp", "sweep", *extra, *overrides]), overrides, data, cluster, quiet, test
+        shlex.join(["bpexp", "sweep", *extra, *overrides]), overrides, data, cluster, quiet, test, val
     )
     session.train(compose_jobs(overrides, config_dir))
     study = Study(session.options.out)

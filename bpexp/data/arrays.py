@@ -1,109 +1,89 @@
-"""From inputs and targets that come as separate arrays to a data set."""
+"""Data whose inputs and targets come as separate arrays or DataFrames."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bpexp.data.building import assemble
-from bpexp.data.builtin import numbered
+from bpexp.data.building import RawData
 from bpexp.data.cells import LARGEST
-from bpexp.data.dataset import Dataset, Pair
-from bpexp.data.info import Notation
+from bpexp.data.dataset import Pair
+from bpexp.data.encode import require_same_axes
+from bpexp.data.features import missing_note
+from bpexp.data.info import Layout, Notation
 from bpexp.data.options import DataOptions
-from bpexp.data.sources import as_matrix, from_python
-from bpexp.data.table import Table
+from bpexp.data.sampling import Structure
+from bpexp.data.table import Table, as_array, as_matrix, from_python
 from bpexp.data.tabular import from_table
 from bpexp.data.target import labelled, read_target, target_like
 from bpexp.data.wording import count
 from bpexp.errors import InputError
 
 
-def load_arrays(x: Any, y: Any, options: DataOptions, test: Pair | None = None) -> Dataset:
-    """Numbers are used as they are. DataFrames, and arrays that hold text or groups, are read as tables."""
-    if not hasattr(x, "iloc") and options.group is None and as_matrix("x", x).dtype.kind in "biuf":
-        return load_numbers(x, y, options, test)
-    inputs = from_python("x", x)
-    targets = _target_table(y, inputs.rows, options.task)
+def from_pairs(x: Any, y: Any, options: DataOptions, given: dict[str, Pair]) -> RawData:
+    """Use numbers as they are, and read anything else as a table. `given` may have "val", then "test"."""
+    names_a_column = options.group is not None or options.order_column is not None
+    if not hasattr(x, "iloc") and not names_a_column and as_matrix("x", x).dtype.kind in "biuf":
+        return from_numbers(x, y, options, given)
+
+    inputs = _input_table("x", x)
+    targets = _target_table("y", y, inputs.rows, options.task)
     table = _joined("the data", (x, y), inputs, targets)
-    test_table = None
-    if test is not None:
-        test_inputs = from_python("the test x", test[0])
-        test_targets = _test_target_table(test[1], test_inputs.rows, options.task, targets)
-        if not any(test_inputs.header):
-            _require_width(len(test_inputs.columns), len(inputs.columns))
-            test_inputs = replace(test_inputs, header=inputs.names)
-        test_table = _joined("the test data", test, test_inputs, test_targets)
-    return from_table(table, options, list(range(len(inputs.columns), len(table.columns))), test_table)
+    given_tables = {}
+    for part, pair in given.items():
+        part_inputs = _input_table(f"the {part} x", pair[0])
+        part_targets = _given_target_table(part, pair[1], part_inputs.rows, options.task, targets)
+        if not any(part_inputs.header):
+            _require_width(part, "x", len(part_inputs.columns), len(inputs.columns))
+            part_inputs = replace(part_inputs, header=inputs.names)
+        given_tables[part] = _joined(f"the {part} data", pair, part_inputs, part_targets)
+    target_columns = list(range(len(inputs.columns), len(table.columns)))
+    return from_table(table, options, target_columns, given_tables)
 
 
-def load_numbers(x: Any, y: Any, options: DataOptions, test: Pair | None = None) -> Dataset:
-    given = _finite("x", x)
-    table = _target_table(y, len(given), options.task)
+def from_numbers(x: Any, y: Any, options: DataOptions, given: dict[str, Pair]) -> RawData:
+    axes = as_array("x", x).shape[1:]
+    inputs = _finite("x", x)
+    is_image = inputs.dtype == np.uint8 and len(axes) > 1
+    table = _target_table("y", y, len(inputs), options.task)
     columns = range(len(table.columns))
-    rows = labelled(table, columns, Notation())
-    target = read_target(table.keep(rows), columns, options.task, Notation())
-    images, test_rows = given.dtype == np.uint8 and np.ndim(x) > 2, 0
-    if test is not None:
-        test_x = _finite("the test x", test[0])
-        _require_width(test_x.shape[1], given.shape[1])
-        test_table = _test_target_table(test[1], len(test_x), options.task, table)
-        tested = labelled(test_table, columns, Notation())
-        test_y = target_like(target, test_table.keep(tested), columns, Notation())
-        given, rows = np.concatenate([given, test_x]), np.concatenate([rows, tested])
-        target, test_rows = replace(target, y=np.concatenate([target.y, test_y])), len(test_y)
+    kept = labelled(table, columns, Notation())
+    target = read_target(table.keep(kept), columns, options.task, Notation())
+    # One-hot rows that each name another class, as in an encoder, leave none to set aside.
+    truth_table = not given and len(target.classes) == len(target.y) and as_matrix("y", y).shape[1] > 1
+
+    given_rows = {"val": 0, "test": 0}
+    for part, (part_x, part_y) in given.items():
+        part_inputs = _finite(f"the {part} x", part_x)
+        _require_width(part, "x", part_inputs.shape[1], inputs.shape[1])
+        require_same_axes(f"the {part} x", as_array("x", part_x).shape[1:], axes)
+        part_table = _given_target_table(part, part_y, len(part_inputs), options.task, table)
+        part_kept = labelled(part_table, columns, Notation())
+        part_target = target_like(target, part_table.keep(part_kept), columns, Notation())
+        inputs = np.concatenate([inputs, part_inputs])
+        kept = np.concatenate([kept, part_kept])
+        target = replace(target, y=np.concatenate([target.y, part_target]))
+        given_rows[part] = len(part_target)
+
     notes = []
-    if missing := np.isnan(given).sum():
-        notes.append(f"Missing cells get the mean of the training rows: {missing:,}.")
-    if skipped := int((~rows).sum()):
+    if missing := np.isnan(inputs).sum():
+        notes.append(missing_note(f"{missing:,}", options))
+    if skipped := int((~kept).sum()):
         notes.append(f"Skipped {count(skipped, 'row')} without a target.")
-        given = given[rows]
+        inputs = inputs[kept]
+    widened = not is_image and _too_narrow_for_its_mean(inputs)
     # bpexp 0.1 rounded the mean to the data's own type, and took only NumPy's arrays for images.
-    widened = not images and _too_narrow_for_its_mean(given)
-    return assemble(
-        options,
-        given.astype(np.float64) if widened else given,
+    misscaled = widened or (is_image and not isinstance(x, np.ndarray))
+    return RawData(
+        inputs.astype(np.float64) if widened else inputs,
         target,
-        numbered("x", given.shape[1], *target.names),
-        test_rows=test_rows,
-        white=255 if images else None,
-        misscaled=given if widened or (images and not isinstance(x, np.ndarray)) else None,
+        Layout.numbered("x", inputs.shape[1], *target.names),
+        Structure(given_rows["val"], given_rows["test"], truth_table=truth_table),
+        white=255 if is_image else None,
+        axes=axes if len(axes) > 1 else (),
         notes=tuple(notes),
+        misscaled=inputs if misscaled else None,
     )
-
-
-def _too_narrow_for_its_mean(x: np.ndarray) -> bool:
-    if x.dtype != np.float32:
-        return x.dtype == np.uint8
-    low, high = np.fmin.reduce(x), np.fmax.reduce(x)
-    return bool(((high > low) & (np.spacing(np.abs(high)) > 1e-3 * (high - low))).any())
-
-
-def _joined(source: str, pair: Pair, inputs: Table, targets: Table) -> Table:
-    if shared := set(inputs.names) & set(targets.header):
-        raise InputError(f"x has a column named {shared.pop()!r}, like the target. Drop it, or rename y.")
-    if all(hasattr(part, "iloc") for part in pair) and _reordered(pair[0].index, pair[1].index):
-        raise InputError("x and y have the same index in different orders. Use y.loc[x.index].")
-    return Table(source, [*inputs.header, *targets.header], [*inputs.columns, *targets.columns])
-
-
-def _require_width(test: int, training: int, what: str = "x") -> None:
-    if test != training:
-        raise InputError(
-            f"the test {what} has {count(test, 'column')}, but the training {what} has {training}."
-        )
-
-
-def _test_target_table(y: Any, rows: int, task: str, training: Table) -> Table:
-    table = _target_table(y, rows, task, "the test ")
-    _require_width(len(table.columns), len(training.columns), "y")
-    if set(table.header) == set(training.header):
-        table = replace(table, columns=[table.columns[table.header.index(name)] for name in training.header])
-    return replace(table, header=training.header)
-
-
-def _reordered(index: Any, other: Any) -> bool:
-    return not index.equals(other) and bool(index.isin(other).all())
 
 
 def _finite(name: str, values: Any) -> np.ndarray:
@@ -112,8 +92,11 @@ def _finite(name: str, values: Any) -> np.ndarray:
         raise InputError(
             f"{name} must hold numbers, not {x.dtype}. Save a table with text as CSV or Parquet."
         )
-    x = x if x.dtype in (np.uint8, np.float32, np.float64) else x.astype(np.float64)
-    for row, column in np.argwhere((x > LARGEST) | (x < -LARGEST))[:1]:
+    if x.dtype not in (np.uint8, np.float32, np.float64):
+        x = x.astype(np.float64)
+    huge = np.argwhere((x > LARGEST) | (x < -LARGEST))
+    if len(huge):
+        row, column = huge[0]
         raise InputError(
             f"{name}[{row}, {column}] is {x[row, column]}: infinite, or beyond {LARGEST:g}.\n"
             "Correct it, or make it NaN to have it imputed."
@@ -121,17 +104,70 @@ def _finite(name: str, values: Any) -> np.ndarray:
     return x
 
 
-def _target_table(y: Any, rows: int, task: str, which: str = "") -> Table:
-    table = from_python(f"{which}y", y)
+def _too_narrow_for_its_mean(x: np.ndarray) -> bool:
+    if x.dtype != np.float32:
+        return x.dtype == np.uint8
+    high = np.fmax.reduce(x)
+    spread = high - np.fmin.reduce(x)
+    return bool(((spread > 0) & (np.spacing(np.abs(high)) > 1e-3 * spread)).any())
+
+
+def _input_table(name: str, x: Any) -> Table:
+    """Read the inputs as a table. A DataFrame's index of dates becomes a column, which may order the rows."""
+    table = from_python(name, x)
+    if not hasattr(x, "iloc") or x.index.inferred_type not in ("datetime64", "date", "period"):
+        return table
+    index_name = str(x.index.name or "index")
+    if index_name in table.names or not any(table.header):
+        return table
+    dates = from_python(name, x.index.astype(str).to_numpy())
+    return replace(table, header=[*table.header, index_name], columns=[*table.columns, *dates.columns])
+
+
+def _target_table(name: str, y: Any, rows: int, task: str) -> Table:
+    """Read the target as a table. One-hot rows become one column of classes."""
+    table = from_python(name, y)
     if table.rows != rows:
-        raise InputError(f"{which}x has {count(rows, 'row')}, but y has {table.rows:,}.")
+        raise InputError(f"{name.removesuffix('y')}x has {count(rows, 'row')}, but y has {table.rows:,}.")
     if len(table.columns) == 1:
         return replace(table, header=[table.header[0] or "target"])
-    matrix = as_matrix("y", y)
-    one_hot = (
-        matrix.dtype.kind in "biuf" and np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=1) == 1).all()
-    )
-    if one_hot and task != "regression":
-        hot = matrix.argmax(axis=1)
-        return _target_table(np.array(table.names)[hot] if any(table.header) else hot, rows, task, which)
-    return replace(table, header=[name or f"target{index}" for index, name in enumerate(table.header)])
+    matrix = as_matrix(name, y)
+    if task in ("auto", "classification") and _is_one_hot(matrix):
+        labels = np.array(table.names) if any(table.header) else np.arange(len(table.columns))
+        classes = from_python(name, labels[matrix.argmax(axis=1)]).columns[0]
+        return replace(table, header=["target"], columns=[classes.dictionary_encode()])
+    return replace(table, header=[title or f"target{index}" for index, title in enumerate(table.header)])
+
+
+def _is_one_hot(matrix: np.ndarray) -> bool:
+    if matrix.dtype.kind not in "biuf":
+        return False
+    return bool(np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=1) == 1).all())
+
+
+def _given_target_table(part: str, y: Any, rows: int, task: str, training: Table) -> Table:
+    """Read the target of a validation or test set, in the columns of training's."""
+    if len(training.columns) > 1:
+        task = "regression"  # these rows may be one-hot by chance
+    table = _target_table(f"the {part} y", y, rows, task)
+    _require_width(part, "y", len(table.columns), len(training.columns))
+    if set(table.header) == set(training.header):
+        table = replace(table, columns=[table.columns[table.header.index(name)] for name in training.header])
+    return replace(table, header=training.header)
+
+
+def _joined(source: str, pair: Pair, inputs: Table, targets: Table) -> Table:
+    if shared := set(inputs.names) & set(targets.header):
+        raise InputError(f"x has a column named {shared.pop()!r}, like the target. Drop it, or rename y.")
+    x, y = pair
+    both_indexed = hasattr(x, "iloc") and hasattr(y, "iloc")
+    if both_indexed and not x.index.equals(y.index) and x.index.isin(y.index).all():
+        raise InputError("x and y have the same index in different orders. Use y.loc[x.index].")
+    return Table(source, [*inputs.header, *targets.header], [*inputs.columns, *targets.columns])
+
+
+def _require_width(part: str, array: str, width: int, training: int) -> None:
+    if width != training:
+        raise InputError(
+            f"the {part} {array} has {count(width, 'column')}, but the training {array} has {training}."
+        )

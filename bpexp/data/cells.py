@@ -15,8 +15,10 @@ from bpexp.data.info import Notation
 from bpexp.data.table import Table
 
 LARGEST = 1e30  # leaves room for sums in float32
+FEW_CLASSES = 20  # whole numbers with no more values than this are classes
 
-MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
+_FORMULA_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
+MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", *_FORMULA_ERRORS)
 MISSING_NUMBER = (*MISSING, "-", "--", ".", "na", "None", "none")  # among text, these are values
 
 _GROUPING = {".": "[,' \u00a0\u202f]", ",": "[.' \u00a0\u202f]"}
@@ -25,10 +27,16 @@ _DIGITS = r"(\d+|\d{1,3}([.,' " + "\u00a0\u202f" + r"]\d{3})+)"
 _OPEN_ENDED = r"(?i)^([<>≤≥]=? ?\d+|\d+ ?(\+|plus|(or )?(more|less)))$"  # the last of 0, 1, 2, 3+
 # A number in anyone's notation, whether or not it can be read.
 NUMBER_LIKE = rf"(?i)^[-+−]?[$€£¥]? ?({_DIGITS}([.,]\d*)?|[.,]\d+)(e[-+]?\d+)? ?[%$€]?$"
+_CURRENCY = "[$€£¥₹]"
+_AMOUNT = r"[-+]?[\d.,' ]*\d"
+_WITH_UNIT = (
+    rf"[-+]?(?P<before>{_CURRENCY}) ?{_AMOUNT}"
+    rf"|{_AMOUNT}(?![eE]\d)(?P<space>\s?)(?P<after>(?:{_CURRENCY}|[%°]|[^\W\d_])[^\s\d]*[23]?)"
+)
 
 
 def text(column: pa.ChunkedArray, missing: Sequence[str]) -> pa.ChunkedArray:
-    """The cells as trimmed text, null where they are missing."""
+    """Return the cells as trimmed text, null where they are missing."""
     cells = pc.utf8_trim_whitespace(column.cast(pa.string()))
     absent = pc.is_in(cells, pa.array(missing, pa.string()))
     return pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
@@ -39,7 +47,7 @@ def present(column: pa.ChunkedArray, notation: Notation) -> np.ndarray:
 
 
 def filled_rows(table: Table) -> np.ndarray:
-    """Which rows hold anything at all."""
+    """Mark the rows that hold anything at all."""
     filled = np.zeros(table.rows, dtype=bool)
     for column in table.columns:
         if filled.all():
@@ -49,19 +57,22 @@ def filled_rows(table: Table) -> np.ndarray:
 
 
 def filled_width(table: Table) -> int:
-    """The number of columns, without the nameless and empty ones that a delimiter at each row's end makes."""
+    """Count the columns, without the nameless and empty ones that a delimiter at each row's end makes."""
     width = len(table.columns)
-    while (
-        width > 1 and not table.header[width - 1] and not present(table.columns[width - 1], Notation()).any()
-    ):
+    while width > 1 and not table.header[width - 1]:
+        if present(table.columns[width - 1], Notation()).any():
+            break
         width -= 1
     return width
 
 
 def with_decimal_mark(table: Table, notation: Notation) -> Notation:
-    """`notation`, with the mark that the table's first rows show. 1,234 and 1.234 show neither."""
-    columns = [column[:1000] for column in table.columns if pa.types.is_string(column.type)]
-    cells = pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
+    """Give `notation` the mark that the table's first rows show. 1,234 and 1.234 show neither."""
+    chunks = []
+    for column in table.columns:
+        if pa.types.is_string(column.type):
+            chunks += column[:1000].chunks
+    cells = pa.chunked_array(chunks, pa.string())
 
     def votes(mark: str) -> int:
         fraction = pc.match_substring_regex(cells, rf"^\s*[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?\s*$")
@@ -71,6 +82,39 @@ def with_decimal_mark(table: Table, notation: Notation) -> Notation:
     other = "," if notation.decimal == "." else "."
     overruled = votes(other) > votes(notation.decimal)
     return replace(notation, decimal=other, grouped=False) if overruled else notation
+
+
+def unit_of(column: pa.ChunkedArray, missing: tuple[str, ...], may_be_classes: bool) -> str | None:
+    """Find the unit that every cell has, as in $30, 4.5 mm or 12%."""
+    if not pa.types.is_string(column.type):
+        return None
+    cells = text(column[:100], MISSING_NUMBER + missing).drop_null()  # the first few mostly settle it
+    if not len(cells):
+        cells = text(column, MISSING_NUMBER + missing).drop_null()
+    found = re.fullmatch(_WITH_UNIT, cells[0].as_py()) if len(cells) else None
+    if not found:
+        return None
+    unit = found["before"] or found["after"]
+    distinct = text(column, MISSING_NUMBER + missing).drop_null().unique()
+    # A few of 3G, 4G and 5G are names, and as a target so are 1 star and 2 stars.
+    may_be_names = unit.isalpha() and (may_be_classes or not found["space"])
+    if len(distinct) <= (FEW_CLASSES if may_be_names else 1):
+        return None
+    bare = _without_unit(distinct, unit)
+    fits = pc.and_(pc.not_equal(bare, distinct), pc.match_substring_regex(bare, NUMBER_LIKE))
+    return unit if pc.all(fits).as_py() else None
+
+
+def without_units(table: Table, units: dict[int, str]) -> Table:
+    """Take each column's unit off. A cell in another unit keeps it, and so is no number."""
+    columns = list(table.columns)
+    for index, unit in units.items():
+        columns[index] = _without_unit(text(columns[index], []), unit)
+    return replace(table, columns=columns)
+
+
+def _without_unit(cells: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(cells, rf"^([-+]?)\Q{unit}\E ?|(\d)[ \xa0]?\Q{unit}\E$", r"\1\2")
 
 
 @dataclass(frozen=True)
@@ -96,7 +140,8 @@ def read_numbers(column: pa.ChunkedArray, notation: Notation) -> Numbers:
         cells = text(column, MISSING_NUMBER + notation.missing)
         spelled = _in_plain_notation(cells, notation)
     try:
-        values, unreadable = _floats(spelled), np.arange(0)
+        values = _floats(spelled)
+        unreadable = np.arange(0)
     except pa.ArrowInvalid:
         readable = pc.match_substring_regex(spelled, _FLOAT)
         values = _floats(pc.if_else(readable, spelled, None))
@@ -108,7 +153,7 @@ def read_numbers(column: pa.ChunkedArray, notation: Notation) -> Numbers:
 
 
 def checked(numbers: Numbers, table: Table, column: int, otherwise: str = "") -> np.ndarray:
-    """The values, unless a cell is unreadable or infinite. `otherwise` offers more ways out."""
+    """Return the values, unless a cell is unreadable or infinite. `otherwise` offers more ways out."""
     if len(numbers.unreadable):
         row = numbers.unreadable[0]
         fix = "Correct it or empty the cell."
@@ -139,9 +184,10 @@ def _in_plain_notation(cells: pa.ChunkedArray, notation: Notation) -> pa.Chunked
 
 
 def _words_are_strays(cells: pa.ChunkedArray) -> bool:
-    """Tells a column of numbers with slips in it from categories (2, 3, 4, 5more) and codes (A/5 21171)."""
+    """Tell a column of numbers with slips in it from categories (2, 3, 4, 5more) and codes (A/5 21171)."""
     like = pc.match_substring_regex(cells, NUMBER_LIKE)
-    numbers, words = cells.filter(like), cells.filter(pc.invert(like))
+    numbers = cells.filter(like)
+    words = cells.filter(pc.invert(like))
     if len(numbers.unique()) <= 20 and pc.all(pc.match_substring_regex(words, _OPEN_ENDED)).as_py():
         return False
     few = len(words) < len(numbers) and len(words) <= max(2, len(numbers) / 10)
@@ -153,16 +199,17 @@ class Categories:
     names: list[str]
     codes: np.ndarray  # each row's index into `names`; -1 where it is missing, len(names) where it is unknown
     respelled: tuple[str, ...] = ()  # texts that were taken for another spelling of one of `names`
+    ticks: bool = False  # whether the one name is a yes, and an empty cell a no
 
 
 def spellings(column: pa.ChunkedArray, notation: Notation) -> Categories:
-    """Every distinct text in a column."""
+    """Find every distinct text in a column."""
     encoded = text(column, MISSING + notation.missing).combine_chunks().dictionary_encode()
     return Categories(encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy())
 
 
 def merged(found: Categories) -> Categories:
-    """Sorted categories, with Male, MALE and "male." under the commonest of those spellings."""
+    """Sort the categories, with Male, MALE and "male." under the commonest of those spellings."""
     rows = np.bincount(found.codes + 1)[1:]
     # Among short codes, such as the letters a and A or the genotypes Aa and aa, the case is the meaning.
     key = _loose if max(map(len, found.names), default=0) > 2 else _without_point
@@ -173,8 +220,13 @@ def merged(found: Categories) -> Categories:
     return replace(matched(found, names), respelled=tuple(sorted(set(found.names) - set(names))))
 
 
+def as_ticks(found: Categories) -> Categories:
+    """Read the empty cells beside one category as none of it, and not as missing."""
+    return replace(found, codes=np.where(found.codes < 0, len(found.names), found.codes), ticks=True)
+
+
 def matched(found: Categories, names: Sequence[str]) -> Categories:
-    """`found` in terms of known categories."""
+    """Express `found` in known categories."""
     exact = {name: code for code, name in enumerate(names)}
     loose = {_loose(name): code for code, name in enumerate(names)}
     codes = [exact.get(name, loose.get(_loose(name), len(names))) for name in found.names]

@@ -40,18 +40,27 @@ class Layout:
     named: bool = True  # False where the names are made up, and positions are what counts
     notation: Notation = Notation()
     units: dict[str, str] = field(default_factory=dict)  # that came off a column's numbers, such as $ or mm
+    ticks: tuple[str, ...] = ()  # the inputs of one category, in which an empty cell means no
+
+    @classmethod
+    def numbered(cls, prefix: str, inputs: int, *targets: str) -> Self:
+        names = tuple(f"{prefix}{index}" for index in range(inputs))
+        return cls((*names, *targets), names, named=False)
 
     @property
     def features(self) -> tuple[str, ...]:
         names: list[str] = []
         for column in self.inputs:
-            names += [f"{column}={category}" for category in self.categories.get(column, ())] or [column]
+            if column in self.categories:
+                names += [f"{column}={category}" for category in self.categories[column]]
+            else:
+                names.append(column)
         return tuple(names)
 
     @property
-    def one_hot(self) -> list[bool]:
-        """For each feature, whether it stands for a category."""
-        return [name in self.categories for name in self.inputs for _ in self.categories.get(name, [name])]
+    def widths(self) -> list[int]:
+        """Count the features that each input becomes."""
+        return [len(self.categories.get(name, [name])) for name in self.inputs]
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,7 @@ class DatasetInfo:
     scaled: bool = True  # False under data.scale=none
     shape: tuple[int, ...] = ()  # of a row: (channels, length), (channels, height, width) or (features,)
     array_shape: tuple[int, ...] = ()  # of a row in the user's array, before it was flattened
+    permutation: tuple[int, ...] = ()  # of the layout's features, under data.shuffle_features
     empty_parts: tuple[str, ...] = ()  # "val" and "test" if they have no rows of their own; see `rows_of`
     order: str | None = None  # the column that orders the rows, if they are split by time
     period: tuple[str, ...] = ()  # that column's first and last value among the rows that are scored last
@@ -91,6 +101,14 @@ class DatasetInfo:
     def score(self) -> Literal["accuracy", "rmse"]:
         """What runs are judged by. With several labels to a row, accuracy counts each label."""
         return "rmse" if self.regression or self.soft_labels else "accuracy"
+
+    @property
+    def one_hot(self) -> list[bool]:
+        """Tell for each feature whether it stands for a category."""
+        marks = []
+        for name, width in zip(self.layout.inputs, self.layout.widths, strict=True):
+            marks += [name in self.layout.categories] * width
+        return [marks[index] for index in self.permutation] or marks
 
     def rows_of(self, part: str) -> str:
         """Name the rows that a part's scores come from. For an empty part, the one before it stands in."""
@@ -109,8 +127,10 @@ class DatasetInfo:
     def require_channels_first(self) -> None:
         """Raise an error that names the remedy, unless a convolution can take rows of `shape`."""
         axes = self.array_shape
-        if len(self.shape) > 1:
-            channels_last = axes != self.shape and axes == (*self.shape[1:], self.shape[0]) and axes[-1] > 1
+        if axes == self.shape:
+            channels_last = len(axes) == 3 and axes[-1] in (1, 3) and axes[0] not in (1, 3)
+        elif len(self.shape) > 1:
+            channels_last = axes == (*self.shape[1:], self.shape[0]) and axes[-1] > 1
         else:
             channels_last = len(axes) in (2, 3) and axes[-1] in (1, 3)
         if channels_last:
@@ -121,10 +141,11 @@ class DatasetInfo:
             )
         if len(self.shape) == 1:
             example = axes if len(axes) == 3 else (1, *(axes if len(axes) == 2 else self.shape))
+            lengths = ",".join(map(str, example))
             raise InputError(
                 f"a convolution needs the shape of a row, and this data has {self.shape[0]:,} features.\n"
                 "Give [channels,length] or [channels,height,width], "
-                f"as in 'data.shape=[{','.join(map(str, example))}]'."
+                f'as in "data.shape=[{lengths}]".'
             )
 
     @property
@@ -137,7 +158,7 @@ class DatasetInfo:
 
     @property
     def trains_unbalanced(self) -> bool:
-        """Whatever a given test set holds."""
+        """Tell whether the classes are uneven, whatever a given test set holds."""
         return _uneven(self.trainable_counts or self.class_counts)
 
     @property
@@ -156,11 +177,12 @@ class DatasetInfo:
 
     @property
     def test_baseline(self) -> float:
-        """The same on the test rows."""
+        """This is `val_baseline` for the test rows."""
         return self.baselines[1] if self.baselines else self.majority
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"layout": vars(self.layout) | {"notation": asdict(self.layout.notation)}}
+        layout = vars(self.layout) | {"notation": asdict(self.layout.notation)}
+        return vars(self) | {"layout": layout}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:

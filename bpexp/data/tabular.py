@@ -1,77 +1,91 @@
-"""From a table to a data set."""
+"""From a table to inputs and a target: what each column is for, and which rows are kept."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from bpexp.data.building import assemble
-from bpexp.data.cells import Categories, checked, merged, read_numbers, spellings, with_decimal_mark
-from bpexp.data.dataset import Dataset, Target
+from bpexp.data.building import RawData
+from bpexp.data.cells import (
+    Categories,
+    checked,
+    read_numbers,
+    spellings,
+    unit_of,
+    with_decimal_mark,
+    without_units,
+)
+from bpexp.data.dataset import Target
+from bpexp.data.dates import find_timeline, read_timeline
 from bpexp.data.encode import align, encode, in_training_notation
-from bpexp.data.features import Input, LeftOut, describe, input_matrix, interpret
+from bpexp.data.features import Input, LeftOut, as_categories, describe, input_matrix, interpret
 from bpexp.data.info import Layout, Notation
 from bpexp.data.options import DECIMALS, DataOptions, listed
+from bpexp.data.sampling import Structure, Timeline
 from bpexp.data.table import Table
 from bpexp.data.target import guess_target, labelled, read_target, target_like
-from bpexp.data.units import unit_of, without_units
 from bpexp.data.wording import count, some
 from bpexp.errors import InputError
 
+_PREDICT = "Scores need the answers. For rows without them, train without this file and use `bpexp predict`."
 
-def from_table(table: Table, options: DataOptions, targets: list[int], test: Table | None = None) -> Dataset:
-    """With no `targets`, the last column is the target if nothing speaks against it."""
+
+def from_table(table: Table, options: DataOptions, targets: list[int], given: dict[str, Table]) -> RawData:
+    """Interpret a table, and then by it those `given` as "val" and "test". No `targets` means to guess."""
+    if not targets and "test" in given:
+        targets = _withheld_column(table, given["test"])
     roles = _roles(table, options, targets)
     units = _units(table, options, roles, targets or [len(table.columns) - 1])
     table = without_units(table, units)
     notation = _notation(table, options)
-    # Before rows are skipped, which would hide that a column counts them.
-    columns = _interpret_columns(table, dict.fromkeys(units, "numeric") | roles, notation)
-    notes = [*table.notes, *(["Decimal commas."] if notation.decimal == "," else [])]
     named_units = {table.names[index]: unit for index, unit in units.items()}
-    if units:
-        notes.append(f"Units: {some([f'{name} ({unit})' for name, unit in named_units.items()])}.")
+    notes = [*table.notes, *_notation_notes(notation, named_units)]
+
+    # Columns are interpreted before rows are skipped, which would hide that a column counts them.
+    columns = _interpret_columns(table, dict.fromkeys(units, "numeric") | roles, notation)
     if not targets:
         targets = [guess_target(table, columns)]
         del columns[targets[0]]
         notes.append("The last column is taken as the target (data.target).")
+    all_rows = table.rows + sum(other.rows for other in given.values())
+    kept = labelled(table, targets, notation)
+    table = table.keep(kept)
+    target = read_target(table, targets, options.task, notation)
 
-    rows = labelled(table, targets, notation)
-    target = read_target(table.keep(rows), targets, options.task, notation)
-    named = {table.names[index]: _kept(column, rows) for index, column in columns.items()}
+    named = {table.names[index]: _kept(column, kept) for index, column in columns.items()}
+    notes += describe(named, options)
     inputs = {name: column for name, column in named.items() if not isinstance(column, LeftOut)}
-    notes += describe(named)
     if not inputs:
         raise InputError(
             "\n".join([f"{table.source} has no column to learn from, besides the target.", *notes])
         )
-    categories = {name: column.names for name, column in inputs.items() if isinstance(column, Categories)}
-    layout = Layout(table.names, tuple(inputs), categories, any(table.header), notation, named_units)
-    x = input_matrix(list(inputs.values()), len(target.y))
+    layout = _layout(table, inputs, notation, named_units)
+    x = input_matrix(list(inputs.values()), table.rows)
 
-    groups = None
-    if options.group is not None:
-        groups = _groups(table.keep(rows), table.select("data.group", [options.group])[0], test, notation)
+    groups = _groups(table, options, given, notation)
+    if groups is not None:
         notes.append(f"The rows of each of {groups.max() + 1:,} groups stay in one part.")
+    timeline = _timeline(table, options, list(columns), given, notation)
 
-    test_rows = 0
-    if test is not None:
-        test_x, test_y = _test_rows(test, layout, target)
-        x, test_rows = np.concatenate([x, test_x]), len(test_x)
-        target = replace(target, y=np.concatenate([target.y, test_y]))
-    if skipped := table.rows + (test.rows if test else 0) - len(x):
+    given_rows = {"val": 0, "test": 0}
+    for part, other in given.items():
+        part_x, part_y = _given_rows(other, layout, target)
+        x = np.concatenate([x, part_x])
+        target = replace(target, y=np.concatenate([target.y, part_y]))
+        given_rows[part] = len(part_x)
+    if skipped := all_rows - len(x):
         notes.append(f"Skipped {count(skipped, 'row')} without a target.")
-    return assemble(options, x, target, layout, test_rows=test_rows, groups=groups, notes=tuple(notes))
+    structure = Structure(given_rows["val"], given_rows["test"], groups=groups, timeline=timeline)
+    return RawData(x, target, layout, structure, notes=tuple(notes))
 
 
-def _notation(table: Table, options: DataOptions) -> Notation:
-    notation = Notation(missing=tuple(map(str, listed(options.missing))), encoding=table.encoding)
-    if options.decimal:
-        return replace(notation, decimal=DECIMALS.get(options.decimal, options.decimal), grouped=True)
-    return with_decimal_mark(table, notation)
+def _withheld_column(table: Table, test: Table) -> list[int]:
+    """Return the last column if the test file has all the others: it holds the answers."""
+    lacking = [index for index, name in enumerate(table.names) if test.find(name) is None]
+    return lacking if any(test.header) and lacking == [len(table.columns) - 1] else []
 
 
 def _roles(table: Table, options: DataOptions, targets: list[int]) -> dict[int, str]:
-    """What the user says of each column, where anything."""
+    """Collect what the user says of the columns."""
     roles = dict.fromkeys(targets, "target")
     for role in ("drop", "numeric", "categorical", "group"):
         for index in table.select(f"data.{role}", listed(getattr(options, role))):
@@ -83,17 +97,35 @@ def _roles(table: Table, options: DataOptions, targets: list[int]) -> dict[int, 
 
 
 def _units(table: Table, options: DataOptions, roles: dict[int, str], targets: list[int]) -> dict[int, str]:
+    """Find the unit of each column that has one, and may hold numbers."""
     missing = tuple(map(str, listed(options.missing)))
-    units = {
-        index: unit_of(cells, missing, target=index in targets and options.task == "auto")
-        for index, cells in enumerate(table.columns)
-        if (options.task != "classification" if index in targets else roles.get(index) in (None, "numeric"))
-    }
-    return {index: unit for index, unit in units.items() if unit}
+    units = {}
+    for index, cells in enumerate(table.columns):
+        is_target = index in targets
+        numeric = options.task != "classification" if is_target else roles.get(index) in (None, "numeric")
+        if numeric and (unit := unit_of(cells, missing, may_be_classes=is_target and options.task == "auto")):
+            units[index] = unit
+    return units
+
+
+def _notation(table: Table, options: DataOptions) -> Notation:
+    notation = Notation(missing=tuple(map(str, listed(options.missing))), encoding=table.encoding)
+    if options.decimal:
+        return replace(notation, decimal=DECIMALS.get(options.decimal, options.decimal), grouped=True)
+    return with_decimal_mark(table, notation)
+
+
+def _notation_notes(notation: Notation, units: dict[str, str]) -> list[str]:
+    notes = []
+    if notation.decimal == ",":
+        notes.append("Decimal commas.")
+    if units:
+        notes.append(f"Units: {some([f'{name} ({unit})' for name, unit in units.items()])}.")
+    return notes
 
 
 def _interpret_columns(table: Table, roles: dict[int, str], notation: Notation) -> dict[int, Input | LeftOut]:
-    """Every column but the targets, by its role or else as it looks."""
+    """Read every column but the targets, by its role or else as it looks."""
     columns: dict[int, Input | LeftOut] = {}
     for index, cells in enumerate(table.columns):
         match roles.get(index):
@@ -104,7 +136,7 @@ def _interpret_columns(table: Table, roles: dict[int, str], notation: Notation) 
             case "numeric":
                 columns[index] = checked(read_numbers(cells, notation), table, index)
             case "categorical":
-                found = merged(spellings(cells, notation))
+                found = as_categories(spellings(cells, notation))
                 columns[index] = found if found.names else LeftOut("empty")
     return columns
 
@@ -115,24 +147,63 @@ def _kept(column: Input | LeftOut, rows: np.ndarray) -> Input | LeftOut:
     return replace(column, codes=column.codes[rows]) if isinstance(column, Categories) else column[rows]
 
 
-def _groups(table: Table, column: int, test: Table | None, notation: Notation) -> np.ndarray:
-    """Each row's group, numbered from 0."""
+def _layout(table: Table, inputs: dict[str, Input], notation: Notation, units: dict[str, str]) -> Layout:
+    categorical = {name: column for name, column in inputs.items() if isinstance(column, Categories)}
+    return Layout(
+        columns=table.names,
+        inputs=tuple(inputs),
+        categories={name: column.names for name, column in categorical.items()},
+        named=any(table.header),
+        notation=notation,
+        units=units,
+        ticks=tuple(name for name, column in categorical.items() if column.ticks),
+    )
+
+
+def _groups(
+    table: Table, options: DataOptions, given: dict[str, Table], notation: Notation
+) -> np.ndarray | None:
+    """Return each row's group, numbered from 0, if data.group is set."""
+    if options.group is None:
+        return None
+    [column] = table.select("data.group", [options.group])
     found = spellings(table.columns[column], notation)
-    for row in np.flatnonzero(found.codes < 0)[:1]:
-        raise table.cell_error(row, column, "names no group.\nFill the cell, or remove the row.")
-    if test and (there := test.find(table.names[column])) is not None:
-        tested = spellings(test.columns[there], notation).names
-        if shared := sorted(set(found.names) & set(tested)):
+    gaps = np.flatnonzero(found.codes < 0)
+    if len(gaps):
+        raise table.cell_error(gaps[0], column, "names no group.\nFill the cell, or remove the row.")
+    for other in given.values():
+        there = other.find(table.names[column])
+        if there is None:
+            continue
+        if shared := sorted(set(found.names) & set(spellings(other.columns[there], notation).names)):
             raise InputError(
-                f"{test.source} shares {count(len(shared), 'group')} with training: {some(shared)}.\n"
+                f"{other.source} shares {count(len(shared), 'group')} with training: {some(shared)}.\n"
                 "Keep each group on one side, or leave data.group out."
             )
     return found.codes.astype(np.int64)
 
 
-def _test_rows(test: Table, layout: Layout, target: Target) -> tuple[np.ndarray, np.ndarray]:
-    positions = align(test, layout, target.names, layout.inputs + target.names)
-    test, notation = in_training_notation(test, positions, layout)
+def _timeline(
+    table: Table, options: DataOptions, columns: list[int], given: dict[str, Table], notation: Notation
+) -> Timeline | None:
+    if options.order_column is not None:
+        if "val" in given:
+            raise InputError("data.order and val= both choose the validation rows. Leave one out.")
+        [column] = table.select("data.order", [options.order_column])
+        return read_timeline(table, column, notation)
+    if options.order == "none" or given or options.folds or options.group is not None:
+        return None
+    return find_timeline(table, columns, notation)
+
+
+def _given_rows(table: Table, layout: Layout, target: Target) -> tuple[np.ndarray, np.ndarray]:
+    """Encode a validation or test table as the training table was."""
+    try:
+        positions = align(table, layout, target.names, layout.inputs + target.names)
+    except InputError as error:
+        align(table, layout, target.names, layout.inputs)  # it raises too, unless only the target is lacking
+        raise InputError(f"{table.source} lacks the target, {some(target.names)}.\n{_PREDICT}") from error
+    table, notation = in_training_notation(table, positions, layout)
     targets = [positions[name] for name in target.names]
-    test = test.keep(labelled(test, targets, notation))
-    return encode(test, positions, layout, notation), target_like(target, test, targets, notation)
+    table = table.keep(labelled(table, targets, notation, advice=_PREDICT))
+    return encode(table, positions, layout, notation), target_like(target, table, targets, notation)

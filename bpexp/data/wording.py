@@ -10,18 +10,18 @@ def count(number: int, noun: str) -> str:
 
 
 def some(items: Sequence[object], limit: int = 8) -> str:
-    """The first few items, on one line."""
+    """List the first few items, on one line."""
     shown = ", ".join(brief(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
 def brief(item: object) -> str:
-    """A user's text, printable and cut short."""
+    """Make a user's text printable and short."""
     text = str(item)
     shown = printable(text[:_LONGEST])
     return shown if len(text) <= _LONGEST else f"{shown}..."
 
 
 def printable(text: str) -> str:
-    """Without control characters, which a terminal would obey."""
+    """Blank out control characters, which a terminal would obey."""
     return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -45,9 +45,11 @@ class Session:
         client: Any = None,
         quiet: bool = False,
         test: tuple[Any, Any] | None = None,
+        val: tuple[Any, Any] | None = None,
     ) -> None:
         self._command, self._overrides = command, tuple(overrides)
-        self._arrays, self._test, self._client = arrays, test, client
+        self._arrays, self._val, self._test = arrays, val, test
+        self._client = client
         self._display, self._load = Display(quiet), cache(self._dataset)
         self._jobs: list[Job] = []
         self._vet: Vet | None = check_plugin
@@ -100,7 +102,7 @@ class Session:
         return [self.results[run] for run in self.chosen]
 
     def _dataset(self, options: DataOptions) -> Dataset:
-        return load(options, self._arrays, self._test)
+        return load(options, self._arrays, self._test, self._val)
 
 
 def _on_own_data(job: Job) -> Job:

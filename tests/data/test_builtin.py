@@ -15,10 +15,10 @@ from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
-from bpexp.data import idx
 from bpexp.data.info import DatasetInfo
 from bpexp.data.load import load
 from bpexp.data.options import DataOptions
+from bpexp.data.readers import idx
 from bpexp.errors import InputError
 
 
@@ -48,6 +48,18 @@ def test_truth_tables_are_complete_and_use_every_row(options, bits):
     split = dataset.split(3)
     assert split.train.tolist() == split.val.tolist() == split.test.tolist() == numbers
     assert "truth table" in dataset.info.notes[-1]
+
+
+def test_mnist1d_equals_its_makers_output():
+    from mnist1d.data import make_dataset
+
+    theirs = make_dataset()
+    dataset = load(DataOptions("mnist1d"))
+    split = dataset.split(0)
+    assert dataset.info.sizes == (3600, 400, 1000) and dataset.info.shape == (1, 40)
+    for rows, suffix in [(np.r_[split.train, split.val], ""), (split.test, "_test")]:
+        np.testing.assert_allclose(dataset.x[rows], theirs[f"x{suffix}"], rtol=1e-7, atol=1e-12)
+        np.testing.assert_array_equal(dataset.y[rows], theirs[f"y{suffix}"])
 
 
 def test_spirals_are_separable_but_not_by_a_line():

@@ -136,6 +136,9 @@ def test_rows_without_a_target_are_counted_and_skipped(read):
         ("name", [f"person {row}" for row in ROWS]),
         ("ticket", [f"PC {row}" if row % 4 == 0 else row * 37 for row in ROWS]),
         ("remark", ""),
+        ("", ROWS % 20),  # pandas' index of three tables that were joined
+        ("index", ROWS % 20),
+        ("Sample No", ROWS + 1901),
     ],
 )
 def test_columns_that_would_leak_or_mean_nothing_are_left_out(read, name, values):
@@ -154,6 +157,9 @@ def test_columns_that_would_leak_or_mean_nothing_are_left_out(read, name, values
         ("candid", ROWS % 2),
         ("index", SIZE),
         ("house number", ROWS % 9),
+        ("year", ROWS + 1961),
+        ("season", ROWS + 1961),
+        ("Age (years)", ROWS + 18),
     ],
 )
 def test_measurements_that_resemble_ids_are_kept(read, name, values):
@@ -197,7 +203,7 @@ def test_a_test_file_is_the_test_set_of_every_seed(read, write):
     assert dataset.split(0).val.tolist() != dataset.split(1).val.tolist()
     for path, message in [
         (write("size,label\n1,a\n2,z\n", "new.csv"), "line 3, column 'label': 'z' is not a class"),
-        (write("size\n1\n", "bare.csv"), "lacks 1 column that training used: label"),
+        (write("size\n1\n", "bare.csv"), "(?s)lacks the target, label.*bpexp predict"),
         (write(train), "the training file itself"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -224,7 +230,7 @@ def test_arrays_lists_and_tensors_give_one_data_set():
 
 def test_a_data_frame_is_read_like_a_file():
     frame = pd.DataFrame({"Id": ROWS, "size": SIZE, "floor": pd.Categorical(ROWS % 2), "lit": ROWS < 9})
-    frame["rooms"] = pd.array([1, None] * 30, dtype="Int64")
+    frame["rooms"] = pd.array([2, None] * 30, dtype="Int64")
     dataset = from_arrays(frame, pd.Series(KIND, name="kind", dtype="category"))
     assert dataset.info.features == ("size", "floor=0", "floor=1", "lit=false", "lit=true", "rooms")
     np.testing.assert_array_equal(dataset.x[1], [SIZE[1], 0, 1, 0, 1, np.nan])
@@ -279,5 +285,38 @@ def test_names_that_hold_digits_are_categories(read, values):
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%y", "%d.%m.%Y", "%b %d, %Y", "%Y-%m-%dT%H:%M", None])
 def test_dates_are_left_out(form):
     days = pd.date_range("2024-03-01", periods=20).repeat(3)
-    info = from_arrays(pd.DataFrame({"day": days.strftime(form) if form else days, "size": SIZE}), KIND).info
+    frame = pd.DataFrame({"day": days.strftime(form) if form else days, "size": SIZE})
+    info = from_arrays(frame, KIND, order="none").info
     assert info.features == ("size",) and any("day (dates)" in note for note in info.notes)
+
+
+def test_times_of_day_with_points_are_no_dates(read):
+    hours = [f"{row % 24:02}.00.00" for row in ROWS]
+    assert len(read(csv(time=hours, load=SIZE)).info.features) == 24
+    days = [f"{row % 28 + 1:02}.03.24" for row in ROWS]
+    assert read(csv(day=days, size=SIZE, label=KIND), order="none").info.features == ("size",)
+
+
+@pytest.mark.parametrize("settings", [{}, {"categorical": "smoker"}])
+@pytest.mark.parametrize("marks", [["x", "x"], ["x", "X"], ["Yes", "yes"], ["✓", "✓"], ["1", "1"]])
+def test_a_mark_or_nothing_is_yes_or_no(read, write, marks, settings):
+    dataset = read(csv(smoker=[*marks, ""] * 20, size=SIZE, label=KIND), **settings)
+    assert dataset.x[:, 0].tolist() == [1, 1, 0] * 20
+    info = DatasetInfo.from_json(json.loads(json.dumps(dataset.info.to_json())))
+    new = write(f"smoker,size\n,2\n{marks[1]},3\n", "new.csv")
+    assert encode_new(info, new).tolist() == [[0, 2], [1, 3]]
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!"])
+def test_a_formulas_error_is_a_missing_cell(read, error):
+    np.testing.assert_array_equal(read(csv(size=[error, *SIZE[1:]], label=KIND)).x[:, 0], [np.nan, *SIZE[1:]])
+
+
+def test_the_last_column_is_among_many_candidates_and_unanswered_rows_go_to_predict(read, write):
+    inputs = {f"kind{number}": np.roll(KIND, number) for number in range(20)}
+    content = csv(**inputs, price=SIZE)
+    with pytest.raises(InputError, match=r"Candidates: price \(regression\)"):
+        read(content)
+    for unanswered, target in [(csv(**inputs), None), (csv(**inputs, price=""), "price")]:
+        with pytest.raises(InputError, match="bpexp predict"):
+            read(content, target=target, test_path=write(unanswered, "test.csv"))

@@ -123,11 +123,32 @@ def test_copies_stay_in_one_part(times, regression):
         assert sum(len(set(original[rows])) for rows in parts) == 150
 
 
-@pytest.mark.parametrize(("columns", "rows"), [(3, 100), (5, 60), (8, 600), (12, 600)])
+@pytest.mark.parametrize(("columns", "rows"), [(3, 100), (5, 60), (8, 600)])
 def test_natural_repeats_are_split_row_by_row(columns, rows):
     rng = np.random.default_rng(0)
     x, distinct = rng.integers(0, 2, (rows, columns)), rng.normal(size=(rows, 1))
     for y in (x.sum(axis=1) % 2, rng.integers(0, 2, rows), x @ rng.random(columns)):
+        assert from_arrays(x, y).split(0).test.tolist() == from_arrays(distinct, y).split(0).test.tolist()
+
+
+def test_an_oversampled_survey_has_no_answer_on_both_sides():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(1, 6, (1000, 5)), rng.random(1000) < 0.15
+    rows = np.arange(1000).repeat(np.where(y, 6, 1))
+    dataset = from_arrays(x[rows], y[rows])
+    for seed in range(3):
+        split = dataset.split(seed)
+        train, val, test = (set(map(bytes, dataset.x[part])) for part in (split.train, split.val, split.test))
+        assert not (train & val or train & test or val & test)
+        assert (len(split.train), len(split.val), len(split.test)) == dataset.info.sizes
+        assert abs(dataset.y[split.test].mean() - dataset.y.mean()) < 0.05
+
+
+def test_a_tally_of_one_hot_rows_and_a_file_of_irises_are_split_row_by_row():
+    cases = np.arange(600) % 30
+    iris = load(DataOptions("iris"))
+    for x, y in [(np.eye(30)[cases], cases % 2), (iris.x, iris.y)]:
+        distinct = np.arange(len(y))
         assert from_arrays(x, y).split(0).test.tolist() == from_arrays(distinct, y).split(0).test.tolist()
 
 

@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
-from bpexp.data import formats
 from bpexp.data.encode import encode_new
 from bpexp.data.load import from_arrays, load
 from bpexp.data.options import DataOptions
+from bpexp.data.readers import packed
 from bpexp.errors import InputError
 
 X, Y = np.random.default_rng(0).uniform(-9, 9, (30, 2)).round(2), np.arange(30) % 3
@@ -88,6 +88,10 @@ REFUSED = {
     "a.pkl": (saved(FRAME.to_pickle), r"doesn't read \.pkl"),
     "a.tar.gz": (gzip.compress(CSV), r"doesn't read \.tar"),
     "lines.txt": (TABLES["a.jsonl"], "is JSON"),
+    "sparse.txt": ("+1 1:0.7 2:0.1 3:4\n-1 2:0.5\n" * 9, "LIBSVM"),
+    "ranked.dat": ("2 qid:1 7:1 19:0.25 # a note\n0 qid:1 3:1\n" * 9, "LIBSVM"),
+    "nested.jsonl": ('{"size": {"w": 1.5, "h": 2}, "label": "a"}\n' * 9, "'size' holds nested"),
+    "lists.parquet": (pd.DataFrame({"size": X.tolist(), "label": Y}).to_parquet(), "'size' holds nested"),
     "two.zip": (zipped({"a.csv": CSV, "b.csv": CSV}), r"2 files: a\.csv, b\.csv"),
     "cut.csv.gz": (gzip.compress(CSV)[:-20], "cannot read"),
     "objects.npy": (saved(np.save, X.astype(object)), "pickle"),
@@ -106,7 +110,7 @@ def test_what_cannot_be_read_is_refused_with_the_cause(write, name):
 
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.zip"])
 def test_a_packed_file_meets_the_limit_as_it_unpacks(write, monkeypatch, name):
-    monkeypatch.setattr(formats, "MAX_FILE_BYTES", 100_000)
+    monkeypatch.setattr(packed, "MAX_FILE_BYTES", 100_000)
     large = CSV * 10_000
     content = zipped({"a.csv": large}) if name == "a.zip" else gzip.compress(large)[:-20]  # never reached
     assert len(content) < 100_000

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bpexp.data import formats
 from bpexp.data.encode import encode_new
 from bpexp.data.load import load
 from bpexp.data.options import DataOptions
+from bpexp.data.readers import packed
 from bpexp.errors import InputError
 
 X = np.random.default_rng(0).uniform(-9, 9, (30, 3)).round(2)
@@ -77,6 +77,24 @@ def test_files_without_names(read, content):
 def test_a_table_of_words_may_or_may_not_have_a_header(read):
     body = "red,big,yes\nblue,small,no\nred,small,no\n" * 4
     assert len(read(body, target=2).x) == len(read("colour,size,buy\n" + body, target=2).x) == 12
+
+
+@pytest.mark.parametrize("names", [(900.5, 902.4, 904.3), (1100, 950, 4000), (400.5, 380.25)])
+@pytest.mark.parametrize("target", [LABELS, X[:, 0] ** 2], ids=["classes", "values"])
+def test_a_header_of_mostly_numbers(read, names, target):
+    dataset = read(pd.DataFrame(X[:, : len(names)], columns=names).assign(kind=target).to_csv(index=False))
+    assert dataset.info.features == tuple(map(str, names)) and len(dataset.x) == 30
+
+
+def test_a_header_of_rising_numbers_within_the_range_of_the_data(read):
+    x = np.random.default_rng(0).uniform(0, 9, (30, 6)).round(2)
+    frame = pd.DataFrame(x, columns=[0.5, 1.5, 2.25, 3, 4.5, 8]).assign(kind=LABELS)
+    np.testing.assert_array_equal(read(frame.to_csv(index=False)).x, x)
+
+
+@pytest.mark.parametrize("first", ["1.5,-2.5,3.5,rare", "1.5,2.5,3.5,rare", "900,-800,700,cat"])
+def test_a_first_row_that_is_merely_unusual_is_data(read, first):
+    assert len(read(f"{first}\n{BODY}", target=3).x) == 31
 
 
 def test_a_sparse_first_row_is_not_a_title(read):
@@ -162,7 +180,7 @@ def test_a_file_that_is_not_what_its_name_says(write, name):
 
 
 def test_paths_that_cannot_be_read(tmp_path, write, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(packed, "MAX_FILE_BYTES", 100)
     for path, message in [(tmp_path / "no.csv", "no such file"), (tmp_path, "folder"), (write(CSV), "limit")]:
         with pytest.raises(InputError, match=message):
             load(DataOptions("file", str(path)))
@@ -186,10 +204,10 @@ def test_a_workbook(tmp_path):
             load(DataOptions("file", path, **settings))
 
 
-def test_parquet_leaves_out_the_pandas_index_and_lists(tmp_path):
+def test_parquet_leaves_out_the_pandas_index(tmp_path):
     frame = FRAME.astype({"kind": "category"}).assign(tags=[[row] for row in range(30)])
     frame.set_axis(np.arange(30)[::-1] ** 2).to_parquet(tmp_path / "a.parquet")
-    assert_is_the_table(load(DataOptions("file", str(tmp_path / "a.parquet"), target="kind")))
+    assert_is_the_table(load(DataOptions("file", str(tmp_path / "a.parquet"), target="kind", drop="tags")))
 
 
 def test_npz(tmp_path):

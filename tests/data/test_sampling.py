@@ -15,11 +15,11 @@ X, Y = RNG.normal(size=(203, 3)), RNG.choice(3, 203, p=[0.6, 0.3, 0.1])
 
 
 def parts(dataset, seed):
-    """A seed's rows, which never overlap and always have the info's sizes."""
+    """A seed's rows, which never overlap and have the sizes that the data set announces."""
     split = dataset.split(seed)
     rows = (split.train, split.val, split.test)
-    assert tuple(map(len, rows)) == dataset.info.sizes
-    assert len(set(np.concatenate(rows) % dataset.rows)) == sum(dataset.info.sizes)
+    assert tuple(map(len, rows)) == dataset.sizes(seed)
+    assert len(set(np.concatenate(rows) % dataset.rows)) == sum(dataset.sizes(seed))
     return rows
 
 
@@ -87,15 +87,15 @@ def test_a_group_stays_in_one_part(sizes, pure, settings):
     frame = pd.DataFrame(X[: len(subject)]).add_prefix("x").assign(subject=subject)
     dataset = from_arrays(frame, subject % 2 if pure else Y[: len(subject)], group="subject", **settings)
     assert dataset.info.features == ("x0", "x1", "x2")
-    assert sum(dataset.info.sizes) >= len(subject) * (0.8 if settings.get("folds") else 0.7) - 2 * max(sizes)
     tested = []
     for seed in range(40):
         train, val, test = (set(subject[rows]) for rows in parts(dataset, seed))
+        assert sum(dataset.sizes(seed)) == len(subject)
         assert not (train & val or train & test or val & test)
         tested.append(test)
     assert len(set().union(*tested)) > 0.9 * len(sizes)
     if settings.get("folds"):
-        assert sum(map(len, tested[:4])) == len(set().union(*tested[:4]))
+        assert sum(map(len, tested[:4])) == len(set().union(*tested[:4])) == len(sizes)
 
 
 def test_equal_groups_lose_no_row():
@@ -120,7 +120,7 @@ def test_a_truth_table_can_be_split():
     ("settings", "message"),
     [
         ({"split": [60, 20, 20]}, "add up to 1"),
-        ({"split": [0.8, 0, 0.2]}, "above 0"),
+        ({"split": [0, 0.8, 0.2]}, "above 0"),
         ({"split": [0.8, 0.2]}, "takes 3 shares"),
         ({"split": [0.998, 0.001, 0.001]}, "too few rows"),
         ({"split": [0.6, 0.2, 0.2], "folds": 5}, "Leave one out"),

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import StandardScaler
 
+from bpexp.data.dataset import moments
 from bpexp.data.load import from_arrays, load
-from bpexp.data.moments import moments
 from bpexp.data.options import DataOptions
 from bpexp.errors import InputError
 

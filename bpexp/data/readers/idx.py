@@ -17,10 +17,6 @@ from typing import Any
 import numpy as np
 from platformdirs import user_cache_path
 
-from bpexp.data.building import assemble
-from bpexp.data.builtin import numbered
-from bpexp.data.dataset import Dataset, Target
-from bpexp.data.options import DataOptions
 from bpexp.errors import InputError
 
 FILES = (
@@ -62,21 +58,14 @@ MIRRORS = {
 }
 
 
-def load_images(options: DataOptions) -> Dataset:
-    name, folder = options.name, options.path
+def read_images(name: str, folder: str | None) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return the images [rows, height, width], their labels, and how many of the last rows are for test."""
     paths = [_find(Path(folder).expanduser(), file) for file in FILES] if folder else _download(name)
-    x, test_images = _read_pair(paths[0], paths[1], axes=3)
+    images, test_images = _read_pair(paths[0], paths[1], axes=3)
     labels, test_labels = _read_pair(paths[2], paths[3], axes=1)
-    if (len(x), test_images) != (len(labels), test_labels):
+    if len(images) != len(labels) or test_images != test_labels:
         raise InputError(f"the images and the labels in {paths[0].parent} differ in number.")
-    classes, y = np.unique(labels.ravel(), return_inverse=True)
-    target = Target(("label",), y, tuple(classes.tolist()))
-    # No label column: some CSV copies put it first and some last, and without a header they look alike.
-    layout = numbered("pixel", x.shape[1])
-    shape = (1, *_shape(paths[0], axes=3)[1:])
-    return assemble(
-        options, x, target, layout, splitting="official", test_rows=test_images, white=255, shape=shape
-    )
+    return images, labels, test_images
 
 
 def _find(folder: Path, file: str) -> Path:
@@ -103,7 +92,8 @@ def _download(name: str) -> list[Path]:
                     content = response.read()
                 if _md5(content) != md5:
                     raise OSError(f"the MD5 sum of {path.name} is not {md5}")
-                (part := path.with_suffix(f".{os.getpid()}")).write_bytes(content)
+                part = path.with_suffix(f".{os.getpid()}")
+                part.write_bytes(content)
                 part.replace(path)
         return paths
     except (OSError, HTTPException) as error:
@@ -118,11 +108,12 @@ def _md5(content: bytes) -> str:
 
 
 def _read_pair(train: Path, test: Path, axes: int) -> tuple[np.ndarray, int]:
-    """Both files unpacked straight into one array, [rows, values], and the number of test rows."""
-    (train_rows, *size), (test_rows, *test_size) = _shape(train, axes), _shape(test, axes)
+    """Unpack both files straight into one array. Return it, and the number of test rows."""
+    train_rows, *size = _shape(train, axes)
+    test_rows, *test_size = _shape(test, axes)
     if size != test_size:
         raise InputError(f"the images in {train} and {test} differ in size.")
-    values = np.empty((train_rows + test_rows, math.prod(size)), dtype=np.uint8)
+    values = np.empty((train_rows + test_rows, *size), dtype=np.uint8)
     with ThreadPoolExecutor(1) as pool:
         meanwhile = pool.submit(_fill, values[train_rows:], test, axes)
         _fill(values[:train_rows], train, axes)

@@ -1,0 +1,1 @@
+"""Files as tables or as named arrays, before any column has a meaning."""
