@@ -85,10 +85,12 @@ def group_runs(runs: Iterable[Run], datasets: Mapping[str, Dataset]) -> list[Gro
     for run in runs:
         by_seed[run.seed, structure_of(run.config)].append(run)
 
-    by_size: dict[tuple[str, int], list[tuple[Run, ...]]] = defaultdict(list)
-    for (_, structure), group in sorted(by_seed.items()):
+    # Seeds stack if they have as many runs, and as many rows, which uneven groups in the data can prevent.
+    by_size: dict[object, list[tuple[Run, ...]]] = defaultdict(list)
+    for (seed, structure), group in sorted(by_seed.items()):
         group.sort(key=lambda run: sort_key(run.config))
-        by_size[structure, len(group)].append(tuple(group))
+        rows = datasets[group[0].config.data_id].sizes(seed)
+        by_size[structure, len(group), rows].append(tuple(group))
 
     groupings = []
     for groups in sorted(by_size.values(), key=lambda groups: groups[0][0].id):
