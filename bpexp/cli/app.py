@@ -81,7 +81,7 @@ def _chosen_by_files(choices: Mapping[str, str], overrides: Sequence[str]) -> It
 
 @contextmanager
 def _help_unchecked() -> Iterator[None]:
-    """From Python 3.14 on, argparse refuses a help text that isn't a string. Hydra 1.3 has one."""
+    """Let Hydra 1.3 have a help text that isn't a string, which argparse refuses from Python 3.14 on."""
     argparse.ArgumentParser._check_help = lambda parser, action: None  # type: ignore[attr-defined]
     try:
         yield

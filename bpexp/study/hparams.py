@@ -34,11 +34,11 @@ _FIRST_SHOWN = 5  # TensorBoard's own limit
 
 
 def settings(config: RunConfig) -> Settings:
-    """The same keys with the same types for every config: TensorBoard can't sort a column of mixed types."""
+    """Return the same keys with the same types for every config, as TensorBoard can't sort mixed types."""
     values = dict.fromkeys(_DATA_KEYS) | config.columns
     values["plugins"] = " ".join(f"{name}-{fingerprint[:8]}" for _, name, fingerprint in config.plugins)
-    rows = config.batch_size
-    values["batch_size"] = "full" if rows == "full" else f"{rows:9}"  # 8 < 32 < full
+    if config.batch_size != "full":
+        values["batch_size"] = f"{config.batch_size:9}"  # as text, 8 < 32 < full
     return {key: typed(key, value) for key, value in values.items()}
 
 
@@ -47,9 +47,11 @@ def is_set(value: float | str) -> bool:
 
 
 def experiment(rows: Sequence[Settings], keys: Sequence[str], metrics: Sequence[str]) -> bytes:
-    """The columns for runs with these settings. The tab opens on the first five keys and metrics."""
+    """Return the columns for runs with these settings. The tab opens on the first five keys and metrics."""
     data = HParamsPluginData()
-    for key in (key for key in (*rows[0], "seed") if key in keys):
+    for key in (*rows[0], "seed"):
+        if key not in keys:
+            continue
         column = data.experiment.hparam_infos.add(name=key, differs=key in keys[:_FIRST_SHOWN])
         if key in _NUMBERS:
             column.type = api_pb2.DATA_TYPE_FLOAT64
@@ -63,8 +65,9 @@ def experiment(rows: Sequence[Settings], keys: Sequence[str], metrics: Sequence[
 
 
 class SessionStarts:
-    """The event that gives a run's settings. Joining serialised messages merges them, so what runs share is
-    serialised once for each config and for each seed.
+    """Makes the event that gives a run's settings.
+
+    Joining serialised messages merges them, so what runs share is serialised once for each config and seed.
     """
 
     _ANY_ID = "r" * 13
@@ -108,7 +111,7 @@ def start_info(name: str, values: Settings) -> bytes:
 
 
 def metrics_of(infos: Collection[DatasetInfo], extras: Iterable[str]) -> list[str]:
-    """Those that runs on this data have, the most telling first. Last come curves, for "Show Metrics"."""
+    """Return the metrics of runs on this data, the most telling first, and last the main curves."""
     scores = {
         "accuracy": any(not info.regression for info in infos),
         "rmse": any(info.regression for info in infos),

@@ -14,14 +14,14 @@ _MOST_BYTES = 64  # Windows allows a path 260 characters; with this, about 145 o
 
 
 def telling_keys(rows: Sequence[Mapping[str, object]], always: Sequence[str] = _ALWAYS) -> list[str]:
-    """The keys that tell these settings apart, less those that merely follow from others, as `hidden` may."""
-    keys, groups = list(always), [0] * len(rows)
-    for key in sorted(rows[0], key=_FOLLOWERS.__contains__):
+    """Return the keys that tell these settings apart, less those that follow from others, as `hidden` may."""
+    keys = list(always)
+    groups = [0] * len(rows)  # rows that the keys so far can't tell apart have one number
+    for key in sorted(rows[0], key=lambda key: key in _FOLLOWERS):
         numbers: dict[tuple[int, object], int] = {}
-        finer = [
-            numbers.setdefault((group, row[key]), len(numbers))
-            for group, row in zip(groups, rows, strict=True)
-        ]
+        finer = []
+        for group, row in zip(groups, rows, strict=True):
+            finer.append(numbers.setdefault((group, row[key]), len(numbers)))
         if len(numbers) > max(groups) + 1:
             keys.append(key)
         groups = finer
@@ -29,7 +29,7 @@ def telling_keys(rows: Sequence[Mapping[str, object]], always: Sequence[str] = _
 
 
 def column_keys(rows: Sequence[Settings]) -> list[str]:
-    """For the HParams tab, which opens on five columns even if they are constant."""
+    """Return the keys for the HParams tab, which would open on five columns even if they are constant."""
     telling = telling_keys(rows, always=())
     if len({row["lr"] for row in rows}) > 1:
         telling.append("lr")
@@ -37,7 +37,7 @@ def column_keys(rows: Sequence[Settings]) -> list[str]:
 
 
 def labels(rows: Sequence[Settings]) -> list[str]:
-    """Short, valid as folders' names on any system, and free of markup."""
+    """Name each setting in text that is short, valid as a folder's name anywhere, and free of markup."""
     keys = telling_keys(rows)
     texts = [",".join(f"{key}={_plain(row[key])}" for key in keys) for row in rows]
     if any(len(text.encode()) > _MOST_BYTES for text in texts):
@@ -52,7 +52,7 @@ def brief_label(row: Settings, keys: Sequence[str]) -> str:
 
 
 def could_label(label: str, row: Settings) -> bool:
-    """Whether these settings get this label in some study. Its end may have been cut off."""
+    """Tell whether these settings get this label in some study. Its end may have been cut off."""
     *parts, last = label.split(",")
     words = {*row, *_SHORT.values(), *map(_plain, row.values())}
     return all(part.partition("=")[0] in words for part in parts) and any(
@@ -70,7 +70,7 @@ def _brief(key: str, value: float | str) -> str:
 
 
 def _cut(label: str) -> str:
-    """By whole parts: a number that is cut short is another number."""
+    """Shorten a label by whole parts, since a number that is cut short is another number."""
     while len(label.encode()) > _MOST_BYTES and "," in label:
         label = label.rpartition(",")[0]
     return label.encode()[:_MOST_BYTES].decode(errors="ignore")

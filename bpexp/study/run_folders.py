@@ -26,7 +26,8 @@ class RunFolders:
     def __init__(self, root: Path, rows: Mapping[str, Settings], columns: bytes) -> None:
         """`rows` are each config's settings by its digest. `columns` is the content of the `COLUMNS_FILE`."""
         root.mkdir(exist_ok=True)
-        self._root, self._prefix = root, f"{root}{os.sep}"
+        self._root = root
+        self._prefix = f"{root}{os.sep}"
         self._labels = dict(zip(rows, labels(list(rows.values())), strict=True))
         self._columns = columns  # until there is a folder to write them to
 
@@ -60,7 +61,7 @@ class RunFolders:
         return set(names)
 
     def fresh(self, run: Run) -> str:
-        """The run's folder, without any events."""
+        """Return the run's folder, emptied of events."""
         path = self._prefix + self._name(run)
         try:
             os.mkdir(path)  # noqa: PTH102
@@ -85,7 +86,7 @@ class RunFolders:
 
 
 def append_to(path: str, content: bytes) -> None:
-    """In three system calls, where `open` makes seven."""
+    """Append to a file in three system calls, where `open` makes seven."""
     file = patiently(lambda: os.open(path, _APPEND, 0o666))
     try:
         while content:
@@ -95,7 +96,7 @@ def append_to(path: str, content: bytes) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """Left by an interrupted sweep, and no row of runs.csv. Resuming writes its events anew."""
+    """Remove the folder of a run that is no row of runs.csv. Resuming writes its events anew."""
     for path in folder.glob(EVENT_FILES):
         remove_file(path)
     with suppress(OSError):  # a user's own files keep it

@@ -78,7 +78,8 @@ class Search:
         self._budgets: dict[str, Budget] = {}  # by data set, as any two settings on it may be compared
         settings: dict[str, Setting] = {}
         for place, (job, run) in enumerate(zip(jobs, at_defaults.runs, strict=True)):
-            config, label = run.config, _label(job, *within_a_setting)
+            config = run.config
+            label = _label(job, *within_a_setting)
             if label not in settings:
                 grid = budget = None
                 if job["lr"] == AUTO:
