@@ -59,7 +59,7 @@ class Graph:
         self.shapes: dict[str, Shape] = {}
         """The shapes of all inputs, even of those that are only written."""
         self.reads_shapes = False
-        """Whether the function asked for a shape, and so may make another graph for other shapes."""
+        """Whether a user's code asked for a shape, and so may make another graph for other shapes."""
 
     def add(
         self, op: str, args: tuple[Node, ...], shape: Shape, dtype: torch.dtype, value: Any = None
@@ -129,11 +129,11 @@ class Graph:
     def text(self) -> str:
         """Write out all that it computes, a node to a line. Graphs with equal texts give equal results."""
         number = {node: i for i, node in enumerate(self.nodes())}
-        lines = [
-            f"{node.op} {[number[arg] for arg in node.args]} {node.shape} {node.dtype} {node.value!r}"
-            f" {[type(n) is Rows for n in node.shape]}"
-            for node in number
-        ]
+        lines = []
+        for node in number:
+            args = [number[arg] for arg in node.args]
+            are_rows = [type(length) is Rows for length in node.shape]
+            lines.append(f"{node.op} {args} {node.shape} {node.dtype} {node.value!r} {are_rows}")
         lines += [f"{name} = {number[node]}" for name, node in self.outputs.items()]
         lines += [f"{name} = {tensor.tolist()}" for name, tensor in self.tensors.items()]
         return "\n".join(lines)

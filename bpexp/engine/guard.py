@@ -85,7 +85,8 @@ def _agrees(
     if found.keys() != expected.keys():
         return False
     precision = max(torch.finfo(node.dtype).eps for node in graph.nodes() if node.dtype.is_floating_point)
-    rounding = _ROUNDINGS * precision
+    # Torch has shortcuts of its own, such as softplus(z) = z above 20.
+    rounding = max(_ROUNDINGS * precision, 1e-8)
     gaps = {name: _distance(found[name], expected[name]) for name in expected}
     sizes = {name: float(value.nan_to_num(0, 0, 0).abs().max()) for name, value in expected.items()}
     suspects = [name for name in expected if gaps[name] > rounding * sizes[name]]

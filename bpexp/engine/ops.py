@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from bpexp.engine.graph import REDUCTIONS, Node, Rows
-from bpexp.engine.tracing import OPS, Traced, Untraceable, apply, broadcast, cast, lift, register, transposed
+from bpexp.engine.standins import OPS, Traced, Untraceable, apply, broadcast, cast, lift, register, transposed
 
 UNARY = (
     *("neg", "abs", "sign", "floor", "ceil", "round", "sqrt", "rsqrt"),

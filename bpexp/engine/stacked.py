@@ -22,7 +22,7 @@ Scan = Callable[[Operands, Operands, int], Mapping[str, Tensor]]
 
 class Stacked:
     def __init__(self, threads: Threads | None = None, traces: bool = True) -> None:
-        """With `traces=False` the engine simply calls each function, as it does one that can't be traced."""
+        """Pass `traces=False` to have every function called directly, as an untraceable one is."""
         self.threads = threads
         self.traces = traces
 

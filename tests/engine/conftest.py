@@ -41,7 +41,7 @@ def evaluate(threads):
 @pytest.fixture(autouse=True)
 def _tests_count_as_our_code(monkeypatch):
     """So their graphs go through every pass, and no guard hides a wrong op behind a direct call."""
-    monkeypatch.setattr("bpexp.engine.tracing.OUR_CODE", ("bpexp.", "tests.engine."))
+    monkeypatch.setattr("bpexp.engine.standins.OUR_CODE", ("bpexp.", "tests.engine."))
 
 
 class OneVersion(library.Library):
