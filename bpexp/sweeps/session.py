@@ -1,4 +1,4 @@
-"""One command's or one call's way from jobs to results: validate, vet the plug-ins, train."""
+"""One command's or one call's way from jobs to results: validate them and their plug-ins, then train."""
 
 import gc
 from collections.abc import Iterator, Sequence
@@ -23,14 +23,14 @@ from bpexp.training.records import Result
 
 @contextmanager
 def _old_objects_spared() -> Iterator[None]:
-    """A full garbage collection would go through all that torch has imported, for a tenth of a second."""
-    ours = gc.get_freeze_count() == 0
-    if ours:
+    """Keep the garbage collector from going through all that torch has imported, which takes 0.1 s."""
+    freezes = gc.get_freeze_count() == 0
+    if freezes:
         gc.freeze()
     try:
         yield
     finally:
-        if ours:
+        if freezes:
             gc.unfreeze()
 
 
@@ -47,10 +47,14 @@ class Session:
         test: tuple[Any, Any] | None = None,
         val: tuple[Any, Any] | None = None,
     ) -> None:
-        self._command, self._overrides = command, tuple(overrides)
-        self._arrays, self._val, self._test = arrays, val, test
+        self._command = command
+        self._overrides = tuple(overrides)
+        self._arrays = arrays
+        self._val = val
+        self._test = test
         self._client = client
-        self._display, self._load = Display(quiet), cache(self._dataset)
+        self._display = Display(quiet)
+        self._load = cache(self._dataset)
         self._jobs: list[Job] = []
         self._vet: Vet | None = check_plugin
         self.options = Options()
@@ -60,9 +64,14 @@ class Session:
 
     @_old_objects_spared()
     def train(self, jobs: Sequence[Job]) -> list[Result]:
-        """Returns each job's result. Under lr=auto, that of the rate which is best on validation."""
-        self._jobs += jobs if self._arrays is None else map(_on_own_data, jobs)
-        results = self._search() if any(map(searched, self._jobs)) else self._run(self._request(self._jobs))
+        """Return each job's result. Under lr=auto it is that of the rate which is best on validation."""
+        if self._arrays is not None:
+            jobs = [_on_own_data(job) for job in jobs]
+        self._jobs += jobs
+        if any(searched(job) for job in self._jobs):
+            results = self._search()
+        else:
+            results = self._run(self._request(self._jobs))
         if failed := self.failed:
             run, result = failed[0]
             Display().note(f"{count(len(failed), 'run')} failed. The first, {run.id}: {result.error}")
@@ -85,7 +94,8 @@ class Session:
     def _run(self, request: Request) -> list[Result]:
         cluster = request.options.cluster if self._client is None else self._client
         results = run_sweep(request, self._command, self._overrides, self._display, cluster)
-        self.options, self.results = request.options, dict(zip(request.runs, results, strict=True))
+        self.options = request.options
+        self.results = dict(zip(request.runs, results, strict=True))
         return results
 
     def _search(self) -> list[Result]:
