@@ -34,7 +34,7 @@ def own_hydra() -> Iterator[None]:
         kind: state.pop(kind) for kind in (GlobalHydra, JobRuntime, VersionBase) if kind in state
     }
     try:
-        store.repo = {"hydra": configs["hydra"]}
+        store.repo = {name: configs[name] for name in ("hydra", "_dummy_empty_config_.yaml")}  # Hydra's own
         store.store(name="schema", node=Config)
         OmegaConf.register_new_resolver("bpexp.expanduser", os.path.expanduser, replace=True)
         yield

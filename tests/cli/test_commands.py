@@ -76,6 +76,12 @@ def test_a_sweeper_that_an_experiment_chose_is_recorded(run, tmp_path):
     assert "hydra/sweeper=basic" in bpexp.load("study").latest.overrides
 
 
+def test_hydras_help_is_shown(run, capsys):
+    with pytest.raises(SystemExit) as stop:
+        run("train", "--hydra-help")
+    assert stop.value.code == 0 and "--multirun" in capsys.readouterr().out
+
+
 def test_a_run_returns_its_validation_error_and_infinity_if_it_diverges(run, monkeypatch):
     from hydra.core.plugins import Plugins
 

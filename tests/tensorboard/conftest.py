@@ -94,7 +94,7 @@ def serve():
 
 @pytest.fixture
 def study(tmp_path):
-    return tmp_path / "研究 <b>$x_=1"
+    return tmp_path / ("研究 &lt;b&gt;$x_=1" if sys.platform == "win32" else "研究 <b>$x_=1")
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The event files, read back with TensorBoard's own readers."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -113,9 +114,10 @@ def test_names_follow_the_whole_study_and_leave_out_what_follows_from_them(study
 
 
 def test_a_long_path_with_markup_gives_a_short_plain_name_and_an_exact_hparam(study, train, tmp_path):
-    deep = tmp_path / ("d" * 150) / ("好" * 50)
+    deep = tmp_path / ("好" * 80)
     deep.mkdir(parents=True)
-    paths = [deep / "瓜 <b>$x$=_1.csv", deep / "[a](b).csv"]
+    markup = "&amp;" if os.name == "nt" else "<b>"
+    paths = [deep / f"瓜 {markup}$x$=_1.csv", deep / "[a](b).csv"]
     for n, path in enumerate(paths):
         path.write_text("x,y\n" + "".join(f"{i / 7 + n},{'ab'[i % 2]}\n" for i in range(40)))
         train("data=file epochs=1", f"data.path={path}")
