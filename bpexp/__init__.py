@@ -14,7 +14,7 @@ _HOMES = {
     ),
     "checking.full_check": ("check",),
     "checking.walkthrough": ("explain",),
-    "training.fit": ("fit",),
+    "training.fit": ("fit", "iter_fit"),
     "results": ("Study",),
     "api": ("load", "sweep"),
 }
@@ -40,11 +40,14 @@ if TYPE_CHECKING:
     from bpexp.errors import RunError as RunError
     from bpexp.results import Study as Study
     from bpexp.training.fit import fit as fit
+    from bpexp.training.fit import iter_fit as iter_fit
     from bpexp.training.network import Network as Network
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `bpexp --help` doesn't wait for torch, nor a network for Hydra."""
+    if name == "layers":
+        return import_module("bpexp.layers")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'bpexp' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"bpexp.{_HOME_OF[name]}"), name)

@@ -13,7 +13,7 @@ ORDER = [
     "errors limits spreadsheet streams __version__",
     "settings",
     "backprop engine data",
-    "config",
+    "config layers",
     "training",
     "checking study",
     "analysis",
@@ -63,22 +63,23 @@ def test_a_package_imports_only_those_below_it(package):
     assert [name for name in own if LEVEL.get(name, len(ORDER)) >= LEVEL[package]] == []
 
 
-def test_the_equations_need_torch_alone():
-    assert used_by("backprop") <= {"torch", "bpexp.errors", "bpexp.settings"}
+def test_the_equations_need_only_torch_and_numpy():
+    assert used_by("backprop") <= {"torch", "numpy", "bpexp.errors", "bpexp.limits", "bpexp.settings"}
 
 
 def test_the_engine_knows_no_part():
     assert {name for name in used_by("engine") if name.startswith("bpexp")} <= {"bpexp.errors"}
 
 
-@pytest.mark.parametrize("file", ["reference.py", "twins.py", "rounding.py"])
-def test_the_reference_takes_only_names_and_tables_from_the_equations(file):
-    allowed = "parts.ROWS parts.UNITS parts.Parameters model.learned plugins.KINDS plugins.PLUGINS"
-    path = ROOT / "bpexp" / "checking" / file
-    taken = {name for name in imports(path) if name.startswith("bpexp.")}
-    beside = tuple(f"bpexp.checking.{name}" for name in ("twins", "problem.", "rounding."))
-    assert {name for name in taken if not name.startswith(beside)} <= {
-        f"bpexp.backprop.{name}" for name in allowed.split()
+@pytest.mark.parametrize(
+    "file", ["checking/reference.py", "checking/rounding.py", "training/torch_reference.py"]
+)
+def test_the_reference_never_calls_the_hand_written_passes(file):
+    attributes = {
+        ast.unparse(node) for node in nodes(ROOT / "bpexp" / file) if isinstance(node, ast.Attribute)
     }
-    attributes = {ast.unparse(node) for node in nodes(path) if isinstance(node, ast.Attribute)}
-    assert not [name for name in attributes if name.endswith(("model.layers", "model.loss", "model.build"))]
+    by_hand = (
+        ".backward .sigma .send_back .windows model.layers model.flat_layers model.loss model.output_units"
+    )
+    assert not [name for name in attributes if name.endswith(tuple(by_hand.split()))]
+    assert not [name for name in attributes if name.startswith("passes.") and name[7].islower()]

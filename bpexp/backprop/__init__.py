@@ -1,4 +1,4 @@
-"""The mathematics of one network, as pure functions of tensors. Start at `passes`.
+"""The mathematics of one network, as pure functions of tensors. Start at `passes`, and go on to `step`.
 
     in, out   a layer's inputs and units          W             [out, in]
     rows      the examples in a batch             b             [out, 1]

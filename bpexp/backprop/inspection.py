@@ -1,78 +1,63 @@
-"""Both passes over one batch, with everything that they computed on the way."""
+"""The passes over one batch, with everything that they computed on the way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
-from bpexp.backprop.model import Model, for_batch
-from bpexp.backprop.parts import ROWS, Parameters
-from bpexp.backprop.passes import Activate, Gradients, Layer, gradients
+from bpexp.backprop import passes
+from bpexp.backprop.layers import Residual
+from bpexp.backprop.model import NO_MASKS, Masks, Model
+from bpexp.backprop.parts import ROWS, Parameters, Tensors
 
 
-class Watched(Layer):
-    """A layer that keeps what went into it and came out, in both directions."""
+class Watched(passes.Layer):
+    """A layer that keeps what went into it and what came out, in both directions."""
 
-    def __init__(self, layer: Layer) -> None:
+    a_in: Tensor
+    a_out: Tensor
+    e_out: Tensor
+    """∂C/∂ of its output."""
+    e_in: Tensor
+    grads: Tensors
+
+    def __init__(self, layer: Any) -> None:
         self.layer = layer
-
-    def forward(self, p: Parameters, x: Tensor) -> tuple[Tensor, Any]:
-        self.x = x
-        self.y, saved = self.layer.forward(p, x)
-        return self.y, saved
-
-    def backward(self, p: Parameters, saved: Any, e: Tensor) -> tuple[Tensor, Gradients]:
-        self.e = e
-        self.e_in, grads = self.layer.backward(p, saved, e)
-        return self.e_in, grads
-
-
-@dataclass(frozen=True)
-class Seen:
-    """One block, on one batch."""
-
-    layers: Sequence[Watched]
-    """Its weights first. Then, in a hidden one, its norm if it has one, its activation, and dropout."""
-    grads: Gradients
-    sigma: Any
-    """The activation, or the output unit."""
-
-    @property
-    def a_in(self) -> Tensor:
-        return self.layers[0].x
-
-    @property
-    def z(self) -> Tensor:
-        """W a + b"""
-        return self.layers[0].y
 
     @property
     def delta(self) -> Tensor:
-        """∂/∂z of each row's own loss: not divided by the number of rows."""
-        return self.layers[0].e * self.z.shape[ROWS]
+        """∂/∂ of its output, for each row's own loss: not divided by the number of rows."""
+        return self.e_out * self.a_out.shape[ROWS]
 
-    @property
-    def a(self) -> Tensor:
-        """σ's output, before dropout and a residual link."""
-        return self.layers[-2].y if self.layers[1:] else self.sigma.forward(self.z)
+    def forward(self, p: Parameters, a: Tensor) -> tuple[Tensor, Any]:
+        self.a_in = a
+        self.a_out, saved = self.layer.forward(p, a)
+        return self.a_out, saved
 
-    @property
-    def sigma_prime(self) -> Tensor:
-        return self.sigma.derivative(self.layers[-2].x if self.layers[1:] else self.z, self.a)
+    def backward(self, p: Parameters, saved: Any, e: Tensor) -> tuple[Tensor, Tensors]:
+        self.e_out = e
+        self.e_in, self.grads = self.layer.backward(p, saved, e)
+        return self.e_in, self.grads
+
+    def predict(self, p: Parameters, a: Tensor) -> Tensor:
+        self.a_in = a
+        self.a_out = self.layer.predict(p, a)
+        return self.a_out
 
 
-def inspect(
-    model: Model, params: Sequence[Parameters], x: Tensor, y: Tensor, masks: Sequence[Tensor] = ()
-) -> list[Seen]:
-    """For the mean loss of the rows of x [in, rows] and y [out, rows]. `masks` are dropout's."""
-    blocks: list[Any] = model.build(Watched)
+def watch_gradients(
+    model: Model, params: Sequence[Tensors], x: Tensor, y: Tensor, masks: Masks = NO_MASKS
+) -> tuple[Tensor, list[Watched]]:
+    """Do both passes for the mean loss of x [in, rows] and y [out, rows]. Return zᴸ and each slot's layer."""
+    watched = [Watched(layer) for layer in model.flat_layers]
+    layers = model.structure.nested(watched, Residual)
     share = x.new_full((1, x.shape[ROWS]), 1 / x.shape[ROWS])
-    _, _, grads = gradients(blocks, model.loss, for_batch(params, share, share, masks), x, y, share)
-    units = [
-        each.layer.sigma for block in blocks for each in block.layers if isinstance(each.layer, Activate)
-    ]
-    return [
-        Seen(block.layers, own, sigma)
-        for block, own, sigma in zip(blocks, grads, [*units, model.loss.output], strict=True)
-    ]
+    z, _, _ = passes.gradients(layers, model.loss, model.for_passes(params, share, share, masks), x, y, share)
+    return z, watched
+
+
+def watch_prediction(model: Model, params: Sequence[Tensors], x: Tensor) -> tuple[Tensor, list[Watched]]:
+    """Do the forward pass outside of training. Return zᴸ and each slot's layer."""
+    watched = [Watched(layer) for layer in model.flat_layers]
+    layers = model.structure.nested(watched, Residual)
+    return passes.predict(layers, model.for_passes(params), x), watched

@@ -1,71 +1,60 @@
-"""What a hidden layer may have besides its weights and units: a norm, dropout and a residual link."""
+"""Layers besides weights and units: a residual link, dropout and the norms."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from bpexp.backprop.parts import ROWS, UNITS, Parameters, Registry, Tensor
-from bpexp.backprop.passes import Gradients, Layer, backward, forward, predict
+from bpexp.backprop.parts import ROWS, UNITS, Parameters, Registry, Tensor, Tensors
+from bpexp.backprop.passes import Layer, backward, forward, predict, remember
+from bpexp.settings import FRACTION
 
 EPSILON = 1e-5  # added to a variance, as in torch.nn
 
 
-class Block(Layer):
-    """Layers in a row that share one set of parameters: σ(norm(W a + b))."""
+class Residual:
+    """A skip connection: a + f(a), where f is a list of layers. e comes back by both paths."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        self.layers = layers
+    def __init__(self, layers: Sequence[Any]) -> None:
+        self.layers = list(layers)
 
-    def forward(self, p: Parameters, a: Tensor) -> tuple[Tensor, list[Any]]:
-        return forward(self.layers, [p] * len(self.layers), a)
-
-    def backward(self, p: Parameters, saved: list[Any], e: Tensor) -> tuple[Tensor, Gradients]:
-        e, grads = backward(self.layers, [p] * len(self.layers), saved, e)
-        return e, {name: g for own in grads for name, g in own.items()}
-
-    def remember(self, p: Parameters, saved: list[Any]) -> dict[str, Tensor]:
-        tracked = (layer.remember(p, kept) for layer, kept in zip(self.layers, saved, strict=True))
-        return {name: value for own in tracked for name, value in own.items()}
-
-    def predict(self, p: Parameters, a: Tensor) -> Tensor:
-        return predict(self.layers, [p] * len(self.layers), a)
-
-
-class Residual(Block):
-    """a + σ(norm(W a + b)). e comes back by both paths."""
-
-    def forward(self, p: Parameters, a: Tensor) -> tuple[Tensor, list[Any]]:
-        branch, saved = super().forward(p, a)
+    def forward(self, params: list[Any], a: Tensor) -> tuple[Tensor, list[Any]]:
+        branch, saved = forward(self.layers, params, a)
         return a + branch, saved
 
-    def backward(self, p: Parameters, saved: list[Any], e: Tensor) -> tuple[Tensor, Gradients]:
-        through_branch, grads = super().backward(p, saved, e)
+    def backward(self, params: list[Any], saved: list[Any], e: Tensor) -> tuple[Tensor, list[Any]]:
+        through_branch, grads = backward(self.layers, params, saved, e)
         return e + through_branch, grads
 
-    def predict(self, p: Parameters, a: Tensor) -> Tensor:
-        return a + super().predict(p, a)
+    def remember(self, params: list[Any], saved: list[Any]) -> list[Any]:
+        return remember(self.layers, params, saved)
+
+    def predict(self, params: list[Any], a: Tensor) -> Tensor:
+        return a + predict(self.layers, params, a)
 
 
 class Dropout(Layer):
-    """Multiplies by `p.mask`, if the batch came with one."""
+    """In training, it zeroes a share `rate` of each row's units. The batch brings the mask."""
+
+    def __init__(self, rate: float) -> None:
+        self.rate: float = FRACTION.canonical("the rate of Dropout", rate)
 
     def forward(self, p: Parameters, a: Tensor) -> tuple[Tensor, None]:
-        return a * p.mask if "mask" in p else a, None
+        if p.mask is None:
+            return a, None
+        return a * p.mask, None
 
-    def backward(self, p: Parameters, saved: None, e: Tensor) -> tuple[Tensor, Gradients]:
-        return e * p.mask if "mask" in p else e, {}
+    def backward(self, p: Parameters, saved: None, e: Tensor) -> tuple[Tensor, Tensors]:
+        if p.mask is None:
+            return e, {}
+        return e * p.mask, {}
 
 
 def dropout_mask(noise: Tensor, rate: Tensor | float) -> Tensor:
-    """0 where uniform `noise` is below the rate. The other units are scaled up, which keeps the mean."""
+    """Return 0 where uniform `noise` is below the rate. Other units are scaled up, which keeps the mean."""
     return (noise >= rate).to(noise.dtype) / (1 - rate)
 
 
 class Norm(Layer):
-    """A layer between W a + b and σ, with as many outputs as inputs."""
-
-    def parameters(self, units: int) -> dict[str, Any]:
-        """Each one's first value: a matrix, or a number that stands for a column with one for each unit."""
-        return {}
+    """A layer that `norm=` puts between W a + b and σ. It has as many outputs as inputs."""
 
 
 NORMS: Registry[Norm] = Registry("layer")
@@ -75,7 +64,7 @@ NORMS: Registry[Norm] = Registry("layer")
 class LayerNorm(Norm):
     """n = (z − mean) / √(variance + ε) over each row's units, then gain · n + offset."""
 
-    def parameters(self, units: int) -> dict[str, Any]:
+    def parameters(self) -> dict[str, Any]:
         return {"gain": 1.0, "offset": 0.0}
 
     def forward(self, p: Parameters, z: Tensor) -> tuple[Tensor, Any]:
@@ -84,21 +73,23 @@ class LayerNorm(Norm):
         n = centred * scale
         return p.gain * n + p.offset, (n, scale)
 
-    def backward(self, p: Parameters, saved: Any, e: Tensor) -> tuple[Tensor, Gradients]:
+    def backward(self, p: Parameters, saved: Any, e: Tensor) -> tuple[Tensor, Tensors]:
         n, scale = saved
         grads = {"gain": (e * n).sum(ROWS, keepdim=True), "offset": e.sum(ROWS, keepdim=True)}
         e = p.gain * e
-        through_mean, through_variance = e.mean(UNITS, keepdim=True), n * (e * n).mean(UNITS, keepdim=True)
+        through_mean = e.mean(UNITS, keepdim=True)
+        through_variance = n * (e * n).mean(UNITS, keepdim=True)
         return (e - through_mean - through_variance) * scale, grads
 
 
 @NORMS.add("batch")
 class BatchNorm(Norm):
-    """The same over each unit's rows. `p.presence` is 1 / m for each of the m rows, and 0 for padding."""
+    """It standardises each unit over the m rows of the batch. `p.presence` is 1 / m, and 0 for padding."""
 
     MOMENTUM = 0.1
+    fixed = ("running_mean", "running_variance")
 
-    def parameters(self, units: int) -> dict[str, Any]:
+    def parameters(self) -> dict[str, Any]:
         return {"gain": 1.0, "offset": 0.0, "running_mean": 0.0, "running_variance": 1.0}
 
     def forward(self, p: Parameters, z: Tensor) -> tuple[Tensor, Any]:
@@ -109,10 +100,11 @@ class BatchNorm(Norm):
         n = centred * scale
         return p.gain * n + p.offset, (n, scale, mean, variance)
 
-    def backward(self, p: Parameters, saved: Any, e: Tensor) -> tuple[Tensor, Gradients]:
+    def backward(self, p: Parameters, saved: Any, e: Tensor) -> tuple[Tensor, Tensors]:
         n, scale, _, _ = saved
         grads = {"gain": (e * n).sum(ROWS, keepdim=True), "offset": e.sum(ROWS, keepdim=True)}
-        through_mean, through_variance = p.presence * grads["offset"], p.presence * n * grads["gain"]
+        through_mean = p.presence * grads["offset"]
+        through_variance = p.presence * n * grads["gain"]
         return (e - through_mean - through_variance) * (p.gain * scale), grads
 
     def remember(self, p: Parameters, saved: Any) -> dict[str, Tensor]:

@@ -41,9 +41,14 @@ def is_right(z: Tensor, label: Tensor, classes: Tensor) -> Tensor:
     return (first == label).to(z.dtype)
 
 
-def squared_miss(z: Tensor, y: Tensor, unit: Tensor) -> Tensor:
-    """[1, rows]: a regression's mean squared error, where 1 in z and y stands for each target's `unit`."""
-    return ((z - y) * unit).square().mean(UNITS, keepdim=True)
+def labels_right(a: Tensor, y: Tensor) -> Tensor:
+    """[1, rows]: the share of a row's labels, each 0 or 1, that its outputs are nearer to than not."""
+    return ((a > 0.5).to(y.dtype) == y).double().mean(UNITS, keepdim=True)
+
+
+def squared_miss(a: Tensor, y: Tensor, unit: Tensor) -> Tensor:
+    """[1, rows]: the mean squared error of the outputs a, where 1 stands for each target's `unit`."""
+    return ((a - y) * unit).square().mean(UNITS, keepdim=True)
 
 
 def overconfidence(output: Output, z: Tensor, right: Tensor, bins: Tensor) -> Tensor:

@@ -1,99 +1,101 @@
-"""From names and sizes to the layers, loss and optimizer that the passes take."""
+"""A network without its weights: its layers, its output units, its loss and its learning rule."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 from torch import Tensor
 
-from bpexp.backprop import mup
-from bpexp.backprop.activations import ACTIVATIONS
-from bpexp.backprop.layers import NORMS, Block, Dropout, Residual
+from bpexp.backprop import passes
+from bpexp.backprop.layers import Residual, dropout_mask
 from bpexp.backprop.losses import LOSSES, Chosen, Loss
-from bpexp.backprop.optimizers import Descent, Optimizer
-from bpexp.backprop.parts import Parameters
+from bpexp.backprop.outputs import OUTPUTS, Output
+from bpexp.backprop.parts import Parameters, Tensors
 from bpexp.backprop.passes import Activate, Dense, Layer
 from bpexp.backprop.rules import RULES, Backprop, RuledDense
+from bpexp.backprop.structure import Slot, Structure, is_built_in
 
-FIXED = ("feedback", "running_mean", "running_variance")
-"""The tensors of a layer that have no gradient."""
+Masks = Mapping[int, Tensor]
+"""Dropout's masks, by the place of their layer."""
+NO_MASKS: Masks = {}
 
 
 @dataclass(frozen=True)
 class Model:
-    """A network without its weights. It has one `Block` for each matrix of weights."""
+    """Its methods take `params` with one dict of tensors for each of the structure's slots."""
 
-    sizes: tuple[int, ...]
-    activations: tuple[str, ...]
-    """One name for each hidden layer."""
+    structure: Structure
     output: str = "sigmoid"
     losses: tuple[str, ...] = ("squared_error",)
     """If there are several, `values["loss_index"]` picks one."""
-    norm: str = "none"
-    residual: bool = False
-    bias: bool = True
     rule: str = "backprop"
+    mup: bool = False
     values: Mapping[str, Any] = field(default_factory=dict)
-    """Of the parts' settings, such as "slope" or "swish.beta". A missing one has its default."""
+    """The parts' settings, such as "slope" or "swish.beta". A missing one has its default."""
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.structure.sizes
 
     @cached_property
-    def layers(self) -> list[Block]:
-        return self.build(lambda layer: layer)
+    def flat_layers(self) -> list[Any]:
+        """The layer for each slot, with this model's settings and rule."""
+        return [self._ready(slot) for slot in self.structure.slots]
 
-    def build(self, wrap: Callable[[Layer], Layer]) -> list[Block]:
-        """Each block's layers go through `wrap`, first to last."""
-        blocks, rule = [], RULES[self.rule](self.values)
-        for i, (inputs, units) in enumerate(pairwise(self.sizes)):
-            hidden = i < len(self.activations)
-            dense = Dense(first=i == 0) if i == 0 or type(rule) is Backprop else RuledDense(rule)
-            layers: list[Layer] = [dense]
-            if hidden and self.norm != "none":
-                layers.append(NORMS[self.norm](self.values))
-            if hidden:
-                layers += Activate(ACTIVATIONS[self.activations[i]](self.values)), Dropout()
-            linked = self.residual and hidden and inputs == units
-            blocks.append((Residual if linked else Block)([wrap(layer) for layer in layers]))
-        return blocks
+    @cached_property
+    def layers(self) -> list[Any]:
+        """The list that the passes take."""
+        return self.structure.nested(self.flat_layers, Residual)
+
+    @cached_property
+    def output_units(self) -> Output:
+        return OUTPUTS[self.output]()
 
     @cached_property
     def loss(self) -> Loss:
         losses = [LOSSES[name]({**self.values, "output": self.output}) for name in self.losses]
         return losses[0] if len(losses) == 1 else Chosen(losses, self.values["loss_index"])
 
-    def descent(
-        self,
-        optimizer: Optimizer,
-        params: Sequence[Parameters],
-        lr: Any,
-        clocks: Sequence[Tensor],
-        use_mup: bool,
-    ) -> Descent:
-        """`values` may hold "weight_decay", "clip", and for layer i a factor "lr_scales.i"."""
+    def predict(self, params: Sequence[Tensors], x: Tensor) -> Tensor:
+        """Return zᴸ for x [in, rows], outside of training."""
+        return passes.predict(self.layers, self.for_passes(params), x)
 
-        def rate(i: int, name: str) -> Any:
-            scaled = lr * self.values[key] if (key := f"lr_scales.{i}") in self.values else lr
-            return scaled * mup.rate_factor(self.sizes, i, name, optimizer.adaptive) if use_mup else scaled
+    def masks(self, noise: Sequence[Tensor]) -> Masks:
+        """Turn uniform noise for each Dropout into its mask. `values` may hold a rate for each run."""
+        masks = {}
+        for slot, draws in zip(self.structure.dropouts, noise, strict=True):
+            masks[slot.place] = dropout_mask(draws, self.values.get("dropout", slot.layer.rate))
+        return masks
 
-        rates = [{name: rate(i, name) for name in learned(p)} for i, p in enumerate(params)]
-        return Descent(optimizer, rates, clocks, self.values.get("weight_decay"), self.values.get("clip"))
+    def for_passes(
+        self, params: Sequence[Tensors], share: Any = None, presence: Any = None, masks: Masks = NO_MASKS
+    ) -> list[Any]:
+        """Return `params` as the passes take them, with what the layers may need to know of the batch."""
+        entries = []
+        for slot, tensors in zip(self.structure.slots, params, strict=True):
+            p = Parameters(tensors)
+            p.shape = slot.input_shape
+            p.lowest = slot.place == 0 and is_built_in(slot.layer)
+            p.share = share
+            p.presence = presence
+            p.mask = masks.get(slot.place)
+            entries.append(p)
+        return self.structure.nested(entries)
+
+    def _ready(self, slot: Slot) -> Any:
+        layer = slot.layer
+        if type(layer) is Activate:
+            return Activate(layer.name, self.values)
+        if type(layer) is Dense and slot.place > 0 and RULES[self.rule] is not Backprop:
+            return RuledDense(layer, RULES[self.rule](self.values))
+        return layer if isinstance(layer, Layer) else UsersLayer(layer)
 
 
-def learned(p: Mapping[str, Any]) -> list[str]:
-    """The names of a layer's parameters, among its other tensors."""
-    return [name for name in p if name not in (*FIXED, *_OF_A_BATCH) and "." not in name]
+class UsersLayer(Layer):
+    """A user's layer, with `Layer`'s methods in place of the optional ones that it lacks."""
 
-
-_OF_A_BATCH = ("mask", "share", "presence", "top")
-
-
-def for_batch(
-    params: Sequence[Parameters], share: Any, presence: Any, masks: Sequence[Tensor] = ()
-) -> list[Parameters]:
-    """With what some layers need to know of a batch. `share` and `presence` are [1, rows]: each row's part
-    in C, and in a mean over the batch. They differ only by class weights."""
-    masked = [{"mask": mask} for mask in masks] + [{}] * (len(params) - len(masks))
-    return [
-        Parameters(p, share=share, presence=presence, **own) for p, own in zip(params, masked, strict=True)
-    ]
+    def __init__(self, layer: Any) -> None:
+        for name in ("forward", "backward", "remember", "predict"):
+            if hasattr(layer, name):
+                setattr(self, name, getattr(layer, name))

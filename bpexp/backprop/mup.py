@@ -9,15 +9,18 @@ BASE = 32
 
 
 def weight_factor(sizes: Sequence[int], layer: int) -> float:
-    """On a layer's initial weights: the output layer's variance falls as 1 / in², not as 1 / in."""
-    return _growth(sizes, layer) ** -0.5 if layer == len(sizes) - 2 else 1
+    """Return the factor on a layer's first weights. The output layer's variance falls as 1 / in²."""
+    is_output = layer == len(sizes) - 2
+    return _growth(sizes, layer) ** -0.5 if is_output else 1
 
 
-def rate_factor(sizes: Sequence[int], layer: int, name: str, adaptive: bool) -> float:
-    """On a parameter's rate. A bias or a gain counts as a weight with one input."""
-    inputs, units = _growth(sizes, layer) if name == "W" else 1, _growth(sizes, layer + 1)
+def rate_factor(sizes: Sequence[int], layer: int, is_matrix: bool, adaptive: bool) -> float:
+    """Return the factor on a parameter's rate. A bias or a gain counts as a weight with one input."""
+    inputs = _growth(sizes, layer) if is_matrix else 1
+    units = _growth(sizes, layer + 1)
     return 1 / inputs if adaptive else units / inputs
 
 
-def _growth(sizes: Sequence[int], place: int) -> float:
-    return sizes[place] / BASE if 0 < place < len(sizes) - 1 else 1
+def _growth(sizes: Sequence[int], index: int) -> float:
+    is_hidden = 0 < index < len(sizes) - 1
+    return sizes[index] / BASE if is_hidden else 1

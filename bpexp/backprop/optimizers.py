@@ -1,10 +1,9 @@
 """Optimizers, as in the textbook and with the conventions of `torch.optim`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from bpexp.backprop.parts import ROWS, UNITS, Parameters, Registry, Tensor
+from bpexp.backprop.parts import Registry, Tensor
 from bpexp.settings import FRACTION, POSITIVE, Configurable, setting
 
 
@@ -21,11 +20,11 @@ class Optimizer(Configurable):
     """How many times as far as SGD it moves at the same rate. The default rate is divided by this."""
 
     def update(self, *arguments: Any, **named: Any) -> Any:
-        """(w, g, lr, *memories, *clocks) -> w, *memories"""
+        """Take (w, g, lr, *memories, *clocks), and return the new w and the new memories."""
         raise NotImplementedError
 
     def tick(self, *arguments: Any, **named: Any) -> Sequence[Tensor]:
-        """(*clocks) -> their new values. By default they count the steps, from 1."""
+        """Take the clocks, and return their new values. By default they count the steps, from 1."""
         return [clock + 1 for clock in arguments]
 
 
@@ -56,7 +55,8 @@ class SGD(Optimizer):
 @OPTIMIZERS.add("momentum")
 class Momentum(Optimizer):
     momentum: float = setting(0.9, FRACTION, "the share of the velocity that a step keeps")
-    memories, reach = ("velocity",), 5
+    memories = ("velocity",)
+    reach = 5
 
     def update(self, w: Tensor, g: Tensor, lr: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         v = self.momentum * v + g
@@ -74,7 +74,8 @@ class Nesterov(Momentum):
 class RMSprop(Optimizer):
     beta2: float = setting(0.99, FRACTION, "the share of the mean squared gradient that a step keeps")
     eps: float = setting(1e-8, POSITIVE, "added to the root mean square of the gradient")
-    memories, adaptive = ("square",), True
+    memories = ("square",)
+    adaptive = True
 
     def update(self, w: Tensor, g: Tensor, lr: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         v = self.beta2 * v + (1 - self.beta2) * g * g
@@ -86,7 +87,9 @@ class Adam(Optimizer):
     beta1: float = setting(0.9, FRACTION, "the share of the mean gradient that a step keeps")
     beta2: float = setting(0.999, FRACTION, "the share of the mean squared gradient that a step keeps")
     eps: float = setting(1e-8, POSITIVE, "added to the root mean square of the gradient")
-    memories, clocks, adaptive = ("mean", "square"), ("c1", "c2"), True
+    memories = ("mean", "square")
+    clocks = ("c1", "c2")
+    adaptive = True
 
     def update(
         self, w: Tensor, g: Tensor, lr: Tensor, m: Tensor, v: Tensor, c1: Tensor, c2: Tensor
@@ -103,41 +106,3 @@ class Adam(Optimizer):
 @OPTIMIZERS.add("adamw")
 class AdamW(Adam):
     decoupled = True
-
-
-@dataclass(frozen=True)
-class Descent:
-    """One step's way from gradients to new weights. A memory of `p["W"]` is kept as `p["velocity.W"]`."""
-
-    optimizer: Optimizer
-    rates: Sequence[Mapping[str, Any]]
-    """η, for each layer and parameter."""
-    clocks: Sequence[Tensor] = ()
-    """After this step's tick."""
-    weight_decay: Any = None
-    clip: Any = None
-
-    def update(self, params: list[Parameters], grads: list[dict[str, Tensor]]) -> list[dict[str, Tensor]]:
-        if self.clip is not None:
-            grads = clipped(grads, self.clip)
-        return [
-            {key: new for name, g in own.items() for key, new in self._update(p, name, g, rates[name])}
-            for p, own, rates in zip(params, grads, self.rates, strict=True)
-        ]
-
-    def _update(self, p: Parameters, name: str, g: Tensor, lr: Any) -> Any:
-        w, memories = p[name], [f"{memory}.{name}" for memory in self.optimizer.memories]
-        if self.weight_decay is not None and name == "W":  # biases and a norm's parameters don't decay
-            if self.optimizer.decoupled:
-                w = w - lr * self.weight_decay * w
-            else:
-                g = g + self.weight_decay * w
-        new = self.optimizer.update(w, g, lr, *(p[key] for key in memories), *self.clocks)
-        return zip([name, *memories], new if isinstance(new, tuple | list) else [new], strict=True)
-
-
-def clipped(grads: list[dict[str, Tensor]], limit: Any) -> list[dict[str, Tensor]]:
-    """Shortened, if need be, so that all of them together have a norm of at most `limit`."""
-    squares: Any = sum(g.square().sum((UNITS, ROWS), keepdim=True) for own in grads for g in own.values())
-    factor = (limit / (squares.sqrt() + 1e-6)).clamp(max=1)
-    return [{name: factor * g for name, g in own.items()} for own in grads]

@@ -13,17 +13,39 @@ else:
 
 UNITS, ROWS = -2, -1
 
+Shape = tuple[int, ...]
+Tensors = dict[str, Tensor]
+"""One layer's parameters or gradients, by name."""
+
 Part = TypeVar("Part", bound=Configurable)
 
 
 class Parameters(dict[str, Tensor]):
-    """One layer's tensors, by name: `p.W` is `p["W"]`."""
+    """One layer's tensors, by name: `p.W` is `p["W"]`.
+
+    The attributes below tell a layer about its place and its batch. A tensor of the same name hides one.
+    """
+
+    shape: Shape = ()
+    """The shape of one row as it comes in, such as (channels, height, width)."""
+    lowest: bool = False
+    """Whether no layer lies below this one, so that nothing needs to be sent back."""
+    share: Any = None
+    """Each row's part in the batch's loss, as [1, rows]."""
+    presence: Any = None
+    """Each row's part in a mean over the batch: 1 / m for each of m rows, and 0 for padding."""
+    mask: Any = None
+    """Dropout's mask, if this batch has one."""
+    top: Any = None
+    """The output layer's δ, during the backward pass."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in self:
+            return self[name]
+        return super().__getattribute__(name)
 
     def __getattr__(self, name: str) -> Tensor:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(f"the layer has no {name!r}, only {', '.join(self)}") from None
+        raise AttributeError(f"the layer has no {name!r}, only {', '.join(self)}")
 
 
 class Registry(dict[str, type[Part]]):

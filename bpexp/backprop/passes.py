@@ -3,67 +3,93 @@
 A network is a list of layers, and `params` has the tensors of each. Shapes are in this package's `__init__`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.losses import Loss
-from bpexp.backprop.optimizers import Descent
-from bpexp.backprop.parts import ROWS, Parameters, Tensor
-from bpexp.settings import Configurable
-
-Gradients = dict[str, Tensor]
+from bpexp.backprop.parts import ROWS, Parameters, Shape, Tensor, Tensors
+from bpexp.settings import Configurable, whole
 
 
 class Layer(Configurable):
-    def forward(self, p: Parameters, x: Tensor, /) -> tuple[Tensor, Any]:
-        """Its output, and what `backward` will need."""
-        raise NotImplementedError
+    """What every layer does. A user's layer needs only `forward` and `backward`, and no base class."""
 
-    def backward(self, p: Parameters, saved: Any, e: Tensor, /) -> tuple[Tensor, Gradients]:
-        """From ∂C/∂ of its output: ∂C/∂ of its input, and of each of its parameters."""
-        raise NotImplementedError
+    decayed: tuple[str, ...] = ()
+    """The parameters that get weight decay."""
+    fixed: tuple[str, ...] = ()
+    """The parameters that aren't trained."""
 
-    def remember(self, p: Parameters, saved: Any, /) -> dict[str, Tensor]:
-        """New values for what it keeps track of besides its parameters."""
+    def parameters(self, *arguments: Any, **named: Any) -> dict[str, Any]:
+        """Return each parameter's first value. It is given those of `units`, `shape` and `draw` it names."""
         return {}
 
-    def predict(self, p: Parameters, x: Tensor, /) -> Tensor:
-        """Its output outside of training."""
-        return self.forward(p, x)[0]
+    def forward(self, p: Parameters, a: Tensor, /) -> tuple[Tensor, Any]:
+        """Return the layer's output, and what `backward` will need."""
+        raise NotImplementedError
+
+    def backward(self, p: Parameters, saved: Any, e: Tensor, /) -> tuple[Tensor, Tensors]:
+        """From ∂C/∂ of the layer's output, return ∂C/∂ of its input and of each of its parameters."""
+        raise NotImplementedError
+
+    def remember(self, p: Parameters, saved: Any, /) -> Tensors:
+        """Return new values for the fixed parameters that follow the batches, such as a running mean."""
+        return {}
+
+    def predict(self, p: Parameters, a: Tensor, /) -> Tensor:
+        """Return the layer's output outside of training."""
+        return self.forward(p, a)[0]
 
 
 class Dense(Layer):
-    def __init__(self, first: bool) -> None:
-        self.first = first  # nothing below it learns, so it sends nothing back
+    """z = W a + b, with so many `units`."""
+
+    decayed = ("W",)
+
+    def __init__(self, units: int, bias: bool = True) -> None:
+        self.units: int = whole(1).canonical("the units of a layer", units)
+        self.bias = bias
+
+    def parameters(self, units: int, draw: Any) -> dict[str, Any]:
+        W = draw(self.units, units)
+        return {"W": W, "b": draw.biases()} if self.bias else {"W": W}
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (self.units,)
 
     def forward(self, p: Parameters, a: Tensor) -> tuple[Tensor, Tensor]:
-        z = p.W @ a + p.b if "b" in p else p.W @ a
+        z = p.W @ a + p.b if self.bias else p.W @ a
         return z, a
 
-    def backward(self, p: Parameters, a: Tensor, delta: Tensor) -> tuple[Any, Gradients]:
+    def backward(self, p: Parameters, a: Tensor, delta: Tensor) -> tuple[Any, Tensors]:
         grads = {"W": delta @ a.mT}  # BP4: ∂C/∂W = δ aᵀ
-        if "b" in p:
+        if self.bias:
             grads["b"] = delta.sum(ROWS, keepdim=True)  # BP3: ∂C/∂b = δ
-        return 0 if self.first else self.send_back(p, a, delta), grads
+        e = 0 if p.lowest else self.send_back(p, a, delta)
+        return e, grads
 
     def send_back(self, p: Parameters, a: Tensor, delta: Tensor) -> Tensor:
         return p.W.mT @ delta  # BP2, first factor: e = Wᵀ δ
 
 
 class Activate(Layer):
-    def __init__(self, sigma: Any) -> None:
-        self.sigma = sigma
+    """a = σ(z), for the activation of this name. `values` may hold its settings, such as a slope."""
+
+    def __init__(self, name: str, values: Mapping[str, Any] = {}) -> None:
+        self.name = name
+        self.sigma = ACTIVATIONS[name](values)
 
     def forward(self, p: Parameters, z: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         a = self.sigma.forward(z)
         return a, (z, a)
 
-    def backward(self, p: Parameters, saved: tuple[Tensor, Tensor], e: Tensor) -> tuple[Tensor, Gradients]:
+    def backward(self, p: Parameters, saved: tuple[Tensor, Tensor], e: Tensor) -> tuple[Tensor, Tensors]:
         z, a = saved
         return e * self.sigma.derivative(z, a), {}  # BP2: δ = e ⊙ σ′(z)
 
 
-def forward(layers: Sequence[Layer], params: Iterable[Parameters], a: Tensor) -> tuple[Tensor, list[Any]]:
+def forward(layers: Sequence[Any], params: list[Any], a: Tensor) -> tuple[Tensor, list[Any]]:
+    """Send a up through the layers. Return the last one's output, and what each saved."""
     saved = []
     for layer, p in zip(layers, params, strict=True):
         a, kept = layer.forward(p, a)
@@ -72,44 +98,44 @@ def forward(layers: Sequence[Layer], params: Iterable[Parameters], a: Tensor) ->
 
 
 def backward(
-    layers: Sequence[Layer], params: Iterable[Parameters], saved: list[Any], e: Tensor
-) -> tuple[Tensor, list[Gradients]]:
+    layers: Sequence[Any], params: list[Any], saved: list[Any], e: Tensor
+) -> tuple[Tensor, list[Any]]:
+    """Send e down through the layers. Return what comes out below, and each layer's gradients."""
     grads = []
     for layer, p, kept in reversed(list(zip(layers, params, saved, strict=True))):
-        e, own = layer.backward(p, kept, e)
-        grads.append(own)
+        e, layer_grads = layer.backward(p, kept, e)
+        grads.append(layer_grads)
     return e, grads[::-1]
 
 
 def gradients(
-    layers: Sequence[Layer], loss: Loss, params: list[Parameters], x: Tensor, y: Tensor, share: Tensor
-) -> tuple[Tensor, list[Any], list[Gradients]]:
-    """Both passes. C = Σ share · (a row's loss), so a `share` of 1 / rows makes C the batch's mean."""
+    layers: Sequence[Any], loss: Loss, params: list[Any], x: Tensor, y: Tensor, share: Tensor
+) -> tuple[Tensor, list[Any], list[Tensors]]:
+    """Do both passes. C = Σ share · (a row's loss), so a `share` of 1 / rows makes C the batch's mean."""
     z, saved = forward(layers, params, x)
     delta = loss.delta(z, y) * share  # BP1: δᴸ = ∂C/∂zᴸ
-    params = [Parameters(p, top=delta) for p in params]  # some learning rules send δᴸ straight to each layer
+    for p in flat(params):
+        p.top = delta  # some learning rules send δᴸ straight to each layer
     _, grads = backward(layers, params, saved, delta)
-    return z, saved, grads
+    return z, saved, list(flat(grads))
 
 
-def step(
-    layers: Sequence[Layer],
-    loss: Loss,
-    descent: Descent,
-    params: list[Parameters],
-    x: Tensor,
-    y: Tensor,
-    share: Tensor,
-) -> tuple[Tensor, list[dict[str, Tensor]]]:
-    """Train on one batch: zᴸ, and each layer's new tensors. No weight changes before the last δ is known."""
-    z, saved, grads = gradients(layers, loss, params, x, y, share)
-    updated = descent.update(params, grads)  # under SGD: W ← W − η ∂C/∂W
-    for new, layer, p, kept in zip(updated, layers, params, saved, strict=True):
-        new |= layer.remember(p, kept)  # as BatchNorm does its running statistics
-    return z, updated
+def remember(layers: Sequence[Any], params: list[Any], saved: list[Any]) -> list[Any]:
+    """Return what each layer keeps of this batch, as BatchNorm does its running statistics."""
+    return [layer.remember(p, kept) for layer, p, kept in zip(layers, params, saved, strict=True)]
 
 
-def predict(layers: Sequence[Layer], params: Iterable[Parameters], a: Tensor) -> Tensor:
+def predict(layers: Sequence[Any], params: list[Any], a: Tensor) -> Tensor:
+    """Send a up through the layers, outside of training."""
     for layer, p in zip(layers, params, strict=True):
         a = layer.predict(p, a)
     return a
+
+
+def flat(entries: list[Any]) -> Iterator[Any]:
+    """Yield one entry for each layer. A residual link has a list of entries, for the layers inside it."""
+    for entry in entries:
+        if isinstance(entry, list):
+            yield from flat(entry)
+        else:
+            yield entry

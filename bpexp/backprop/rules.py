@@ -46,12 +46,13 @@ class DirectFeedback(FeedbackAlignment):
 class RuledDense(Dense):
     """A layer of weights, above the first, that sends δ down by a rule."""
 
-    def __init__(self, rule: Rule) -> None:
-        super().__init__(first=False)
+    def __init__(self, dense: Dense, rule: Rule) -> None:
+        super().__init__(dense.units, dense.bias)
         self.rule = rule
 
     def send_back(self, p: Parameters, a: Tensor, delta: Tensor) -> Tensor:
         delta = p.top if self.rule.direct else delta
         # A rule needn't be linear, so it is given each row's own δ, whatever that row's share of C.
-        own = (delta / p.share).where(p.share > 0, 0)
-        return (self.rule.send_back(p.W, own, p.feedback, a) * p.share).where(p.share > 0, 0)
+        row_delta = (delta / p.share).where(p.share > 0, 0)
+        e = self.rule.send_back(p.W, row_delta, p.feedback, a)
+        return (e * p.share).where(p.share > 0, 0)

@@ -1,10 +1,9 @@
-"""The autograd reference, and everything that is compared with it.
+"""The autograd reference, and everything that is compared with it. Read it in this order:
 
-what is right:       problem (networks and a batch) -> twins -> reference; rounding
-what is checked:     core (bpexp's passes); backward (somebody else's), conventions
-whether they agree:  agreement (gradients), differences, moves (one step), steps (whole epochs)
-why not:             site -> mistakes -> diagnosis
-plug-ins alone:      plugin_calls -> elementwise -> vetting
-the ways in:         full_check, walkthrough, monitoring (every run of a sweep), trials, grading
-what is shown:       result, pages
+what is checked      problem (networks and a batch); by_hand (bpexp's passes over it)
+what is right        reference, which walks the layers of `training.torch_reference`; rounding
+whether they agree   agreement (gradients), finite_differences, update_check (one step), steps (whole epochs)
+why they don't       blame (any list of layers); diagnosis/ (an mlp, and other people's passes through one)
+the ways in          full_check (`bpexp.check`), walkthrough (`bpexp.explain`), monitoring (every run), trials
+what is shown        result, pages
 """

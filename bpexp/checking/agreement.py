@@ -6,7 +6,7 @@ tolerance is involved, so a gradient of 1e-30 is held to the same nine digits as
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bpexp.checking.problem import Place, Problem, Tensors
+from bpexp.checking.problem import DELTA, ParameterPath, Problem, Tensors
 from bpexp.checking.reference import Reference, reference
 from bpexp.checking.rounding import EPSILON, Jitter, jitters
 
@@ -23,15 +23,16 @@ NOISE_MARGIN = 100
 SWAMPED = 1e-3
 """A tensor that passes only thanks to noise is untested if an error of this share of it would pass too."""
 UNSTEADY = 1e-2
+"""If rounding moves the forward pass itself by this share, nothing can be said to be wrong."""
 SMALLEST, LARGEST = 1e-300, 1e150
 """Beyond these, a product underflows or overflows in one order of operations and not in another."""
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """Every array is [places, runs]."""
+    """How some tensors compare with autograd's. Every array is [tensors, runs]."""
 
-    places: list[Place]
+    paths: list[ParameterPath]
     gap: NDArray[np.float64]
     """max|g − r|"""
     scale: NDArray[np.float64]
@@ -40,25 +41,29 @@ class Agreement:
 
     @classmethod
     def of(cls, found: Tensors, expected: Tensors, also_finite: Sequence[Tensor] = ()) -> Self:
-        """Before any rerun. It waits for the device once."""
-        gaps = (found[place] - expected[place] for place in found)
-        sizes = largest([*(expected[place] for place in found), *also_finite])
-        gap, scale = torch.cat([largest(gaps), sizes]).cpu().split([len(found), len(sizes)])
-        scale = scale[: len(found)].where((scale < LARGEST).all(0), torch.nan)
-        gap = gap.nan_to_num(torch.inf, torch.inf)
-        places, scales, noise = list(found), scale.numpy(), np.zeros(gap.shape)
-        rows = {place: i for i, place in enumerate(places)}
-        for (layer, name), i in rows.items():  # ∂C/∂b is a mean of δs, which cancel before BatchNorm
-            if name == "b" and Place(layer, "delta") in rows:
-                noise[i] = EPSILON * scales[rows[Place(layer, "delta")]]
-        return cls(places, gap.numpy(), scales, noise)
+        """Compare them before any noise is measured. This waits for the device only once."""
+        paths = list(found)
+        gaps = largest(found[path] - expected[path] for path in paths)
+        sizes = largest([*(expected[path] for path in paths), *also_finite])
+        gaps, sizes = torch.cat([gaps, sizes]).cpu().split([len(gaps), len(sizes)])
+        is_finite = (sizes < LARGEST).all(0)
+        scale = sizes[: len(paths)].where(is_finite, torch.nan).numpy()
+        gap = gaps.nan_to_num(torch.inf, torch.inf).numpy()
+
+        scale_by_path = dict(zip(paths, scale, strict=True))
+        noise = np.zeros(gap.shape)
+        for row, path in enumerate(paths):
+            if path.name == "b":  # ∂C/∂b is a mean of δs, which cancel before BatchNorm
+                noise[row] = EPSILON * scale_by_path.get(ParameterPath(path.place, DELTA), 0)
+        return cls(paths, gap, scale, noise)
 
     def with_noise(self, expected: Tensors, reruns: Iterable[Tensors], runs: Sequence[int]) -> Self:
-        """`expected` and its disturbed `reruns` hold just these `runs`."""
-        moves = (largest(rerun[place] - expected[place] for place in self.places) for rerun in reruns)
+        """Add the noise that these reruns show. They and `expected` hold just these `runs`."""
         noise = self.noise.copy()
-        measured = reduce(torch.maximum, moves).nan_to_num(LARGEST).clamp(max=LARGEST).cpu().numpy()
-        noise[:, runs] = np.maximum(noise[:, runs], measured)
+        for rerun in reruns:
+            moves = largest(rerun[path] - expected[path] for path in self.paths)
+            moves = moves.nan_to_num(LARGEST).clamp(max=LARGEST)
+            noise[:, runs] = np.maximum(noise[:, runs], moves.cpu().numpy())
         return replace(self, noise=noise)
 
     @property
@@ -77,7 +82,7 @@ class Agreement:
 
     @property
     def blurred(self) -> NDArray[np.bool_]:
-        """Right, but rounding leaves fewer than nine digits to compare. The gap then measures rounding."""
+        """These are right, but rounding leaves fewer than nine digits. Their gap measures that rounding."""
         return self.tested & ~self.wrong & (self.gap > RELATIVE * self.scale)
 
     @property
@@ -90,40 +95,44 @@ class Agreement:
         """[runs]: the largest error that isn't down to rounding, and NaN if no tensor is left."""
         return np.fmax.reduce(np.where(self.tested & ~self.blurred, self.error, np.nan))
 
+    def paths_where(self, chosen: NDArray[np.bool_], run: int = 0) -> list[ParameterPath]:
+        """List one run's tensors for which `wrong`, `tested` or such an array is true."""
+        return list(compress(self.paths, chosen[:, run]))
+
 
 def compare(problem: Problem, found: Tensors, expected: Reference, *, all_noise: bool = False) -> Agreement:
-    """Noise is measured for the runs that fail without it, or with `all_noise` for every run."""
-    agreement = Agreement.of(found, expected.tensors, also_finite=expected.z)
+    """Apply the rule. Noise is measured for the runs that fail without it, or for all with `all_noise`."""
+    agreement = Agreement.of(found, expected.gradients, also_finite=expected.z)
     runs = np.flatnonzero(agreement.wrong.any(0) | all_noise).tolist()
     if not runs:
         return agreement
-    chosen, index = problem.select(runs), torch.tensor(runs, device=problem.x.device)
-    zs = [z[index] for z in expected.z] if agreement.wrong.any() else ()
-    reruns = (disturbed(chosen, jitter, zs) for jitter in jitters())
-    return agreement.with_noise({place: expected.tensors[place][index] for place in found}, reruns, runs)
+    chosen = problem.select(runs)
+    undisturbed_z = [z[runs] for z in expected.z] if agreement.wrong.any() else []
+    reruns = (disturbed(chosen, jitter, undisturbed_z) for jitter in jitters())
+    return agreement.with_noise({path: expected.gradients[path][runs] for path in found}, reruns, runs)
 
 
-def disturbed(problem: Problem, jitter: Jitter, zs: Sequence[Tensor]) -> Tensors:
-    """The reference's tensors and running statistics, rounded another way. `zs` are its undisturbed ones.
+def disturbed(problem: Problem, jitter: Jitter, undisturbed_z: Sequence[Tensor]) -> Tensors:
+    """Return the reference's gradients and running statistics, rounded another way.
 
-    Given those, it returns NaN for a run whose forward pass rounding decides, as at a threshold.
+    Given the `undisturbed_z`, it returns NaN for a run whose z rounding decides, as at a threshold.
     """
-    rerun, least = reference(problem, jitter), torch.finfo(problem.dtype).eps ** 0.5
-    if not zs:
-        return rerun.tensors | rerun.tracked
-    shifts = largest(new - z for new, z in zip(rerun.z, zs, strict=True))
-    steady = (shifts <= UNSTEADY * largest(zs) + least).all(0).view(-1, 1, 1)
-    return {
-        place: tensor.where(steady, torch.nan) for place, tensor in (rerun.tensors | rerun.tracked).items()
-    }
+    rerun = reference(problem, jitter)
+    tensors = rerun.gradients | rerun.tracked
+    if not undisturbed_z:
+        return tensors
+    shifts = largest(new - old for new, old in zip(rerun.z, undisturbed_z, strict=True))
+    allowed = UNSTEADY * largest(undisturbed_z) + torch.finfo(problem.dtype).eps ** 0.5
+    is_steady = (shifts <= allowed).all(0).view(-1, 1, 1)
+    return {path: tensor.where(is_steady, torch.nan) for path, tensor in tensors.items()}
 
 
 def largest(tensors: Iterable[Tensor]) -> Tensor:
-    """[tensors, runs]: the largest magnitude, or NaN if there is one."""
+    """Return [tensors, runs]: the largest magnitude in each, or NaN if there is one."""
     return torch.stack([tensor.abs().amax((1, 2)) for tensor in tensors])
 
 
-def multiple(of: Tensor, values: Tensor) -> float:
-    """The c for which c · `of` is nearest to `values`."""
+def best_multiple(of: Tensor, values: Tensor) -> float:
+    """Return the c for which c · `of` is nearest to `values`."""
     unit = of / of.abs().max()  # the square of a vanished gradient would underflow
     return float((unit * values).sum() / (unit * of).sum())

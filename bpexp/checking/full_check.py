@@ -1,9 +1,8 @@
 """The full check of one network: autograd, finite differences and, if they object, a diagnosis."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import torch
@@ -11,14 +10,16 @@ from torch import Tensor
 
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.checking.agreement import Agreement, compare
-from bpexp.checking.backward import Backward, run_backward
-from bpexp.checking.conventions import Convention, accepted, conventions
-from bpexp.checking.core import claimed, is_approximate, run_core
-from bpexp.checking.diagnosis import diagnose
-from bpexp.checking.differences import finite_differences
-from bpexp.checking.problem import Problem, Tensors, draw_masks
+from bpexp.checking.blame import blame
+from bpexp.checking.by_hand import claimed, hand_gradients, is_approximate
+from bpexp.checking.diagnosis.calling import SIGNATURE, Backward, run_backward
+from bpexp.checking.diagnosis.conventions import accepted
+from bpexp.checking.diagnosis.evidence import diagnose
+from bpexp.checking.diagnosis.judging import judge
+from bpexp.checking.finite_differences import finite_differences
+from bpexp.checking.problem import Block, Problem, Tensors, draw_masks
 from bpexp.checking.reference import Reference, autograd, reference
-from bpexp.checking.result import CheckResult, comparisons
+from bpexp.checking.result import CheckResult, Diagnosis, tensor_checks
 from bpexp.config.plugins.calls import WrongDerivative
 from bpexp.config.plugins.validation import check_plugin
 from bpexp.errors import InputError
@@ -37,71 +38,83 @@ def check(
 ) -> CheckResult:
     """Compare hand-written gradients with autograd's on one batch, in float64. `net` stays as it is.
 
-    The gradients are bpexp's own, or those of `backward(weights, biases, x, y)`, which returns
-    `(weight_grads, bias_grads)` for the mean loss of the rows, or under the conventions that you `accept`:
-    "sum", "no_half", "unit_mean", "negative" and "l2". With `dropout`, both sides get the same mask.
-    Read `result.passed`, or print the result for a table and a diagnosis.
+    The gradients are those of the network's layers. For an mlp they may instead be those of
+    `backward(weights, biases, x, y)`, which returns `(weight_grads, bias_grads)` for the mean loss of the
+    rows, or under the conventions that you `accept`, such as "sum,l2". Dropout gets the same mask on both
+    sides. Read `result.passed`, or print the result for a table and a diagnosis.
     """
-    if dropout and backward is not None:
-        raise InputError("backward(weights, biases, x, y) gets no dropout mask, so check it without dropout")
+    accept = accepted(accept)
+    if backward is not None:
+        require_fit_for_backward(net, dropout)
     with autograd():
-        problem, accept = Problem.of_network(net, x, y, loss), accepted(accept)
-        problem = replace(problem, masks=next(draw_masks(problem, problem.rows, dropout)))
-        return check_core(problem) if backward is None else _check_backward(problem, backward, accept)
+        problem = Problem.of_network(net, x, y, loss, dropout)
+        problem = replace(problem, masks=next(draw_masks(problem, problem.rows)))
+        if backward is None:
+            return check_layers(problem)
+        return _check_backward(problem, backward, accept)
 
 
-def check_core(problem: Problem) -> CheckResult:
+def require_fit_for_backward(net: Network, dropout: float) -> None:
+    """Refuse a network that somebody else's backward pass can't be written for."""
+    if net.model().structure.chain is None:
+        raise InputError(
+            f"{SIGNATURE} is for an mlp, and this network is another list of layers.\n"
+            "Check it without that function: each layer's own backward is then compared with autograd."
+        )
+    if dropout:
+        raise InputError(f"{SIGNATURE} gets no dropout mask, so check it without dropout")
+
+
+def check_layers(problem: Problem) -> CheckResult:
+    """Check the backward pass of the problem's own layers."""
     faults = tuple(_plugin_faults(problem))
-    everything, right = run_core(problem), reference(problem)
-    agreement = compare(problem, claimed(problem, everything), right, all_noise=True)
-    return replace(_result(problem, right, everything, agreement), plugin_faults=faults)
+    gradients = hand_gradients(problem)
+    exact = claimed(problem, gradients)
+    expected = reference(problem)
+    agreement = compare(problem, exact, expected, all_noise=True)
+    wrong = agreement.paths_where(agreement.wrong)
+    diagnosis = None
+    if wrong:
+        diagnosis = (
+            diagnose(problem, expected, exact, agreement) if problem.is_mlp else blame(problem, wrong[0])
+        )
+    return replace(_result(expected, gradients, agreement, diagnosis), plugin_faults=faults)
 
 
 def _check_backward(problem: Problem, backward: Backward, accept: set[str]) -> CheckResult:
-    """It doesn't call a plug-in's derivative, so a wrong one is no finding here."""
-    list(_plugin_faults(problem))
-    right = reference(problem)
-    found, style = run_backward(backward, problem, right.tensors)
-    notes = [f"It was given {style}."] if str(style) else []
-
-    def judged(convention: Convention) -> tuple[Tensors, Agreement]:
-        undone = convention.undone(problem, found)
-        agreement = compare(problem, claimed(problem, undone), right, all_noise=True)
-        return undone, agreement.with_noise(right.tensors, [convention.rounded(problem, right.tensors)], [0])
-
-    fitting = list(conventions(problem, right.tensors, found))
-    allowed = [each for each in fitting if set(each.names) <= accept]
-    convention, right_for = allowed[0] if allowed else Convention((), 1, 0), ""
-    undone, agreement = judged(convention)
-    if allowed:
-        notes.append(f"It is taken to be for {convention}, which is accepted.")
-    elif fitting and agreement.wrong.any() and not judged(fitting[0])[1].wrong.any():
-        convention = fitting[0]
-        names = ",".join(convention.names)
-        right_for = f"The gradients are right for {convention}. To let that pass, accept {names}."
-    result = _result(problem, right, undone, agreement, right_for)
-    return replace(result, notes=(*result.notes, *notes), conventions=convention.names)
+    list(_plugin_faults(problem))  # a plug-in must run, but this pass doesn't call its derivative
+    expected = reference(problem)
+    answer = run_backward(backward, problem, expected.gradients)
+    judgement = judge(expected, answer.gradients, accept)
+    reading = judgement.reading
+    result = _result(reading.reference, reading.gradients, reading.agreement, judgement.diagnosis)
+    notes = list(result.notes)
+    if str(answer.style):
+        notes.append(f"It was given {answer.style}.")
+    if reading.convention.names:
+        notes.append(f"It is taken to be for {reading.convention}, which is accepted.")
+    return replace(result, notes=tuple(notes), conventions=judgement.conventions)
 
 
 def _result(
-    problem: Problem, right: Reference, everything: Tensors, agreement: Agreement, right_for: str = ""
+    expected: Reference, gradients: Tensors, agreement: Agreement, diagnosis: Diagnosis | None
 ) -> CheckResult:
-    found = claimed(problem, everything)
-    approximate = dict.fromkeys(place.layer for place in everything if place not in found)
+    problem = expected.problem
+    tested = set(agreement.paths_where(agreement.tested))
+    approximate = problem.blocks[-2::-1] if is_approximate(problem) else []
     return CheckResult(
         network=describe(problem),
-        tensors=comparisons(agreement),
-        differences=finite_differences(
-            problem, right, found, set(compress(agreement.places, agreement.tested[:, 0]))
-        ),
-        angles={layer: _angle(everything, right.tensors, layer) for layer in approximate},
-        diagnosis=diagnose(problem, right, found, agreement, right_for) if agreement.wrong.any() else None,
-        notes=tuple(_notes(problem)),
+        tensors=tensor_checks(problem, agreement),
+        differences=finite_differences(problem, expected, claimed(problem, gradients), tested),
+        angles={block.number: _angle(gradients, expected.gradients, block) for block in approximate},
+        diagnosis=diagnosis,
+        notes=tuple(_notes(problem, diagnosis)),
+        layers=() if problem.is_mlp else tuple(type(slot.layer).__name__ for slot in problem.slots),
     )
 
 
 def _plugin_faults(problem: Problem) -> Iterator[str]:
-    """A wrong derivative is a finding. A plug-in that can't be run or checked raises `InputError`."""
+    """Yield each wrong derivative as a finding. A plug-in that can't be checked raises `InputError`."""
     for plugin in problem.plugins:
         try:
             check_plugin(plugin, problem.model.output == "linear", problem.model.values)
@@ -110,45 +123,57 @@ def _plugin_faults(problem: Problem) -> Iterator[str]:
 
 
 def describe(problem: Problem) -> str:
-    model, rows = problem.model, problem.rows
-    parts = [
-        _shape(model.sizes),
-        "/".join(dict.fromkeys(model.activations)),
-        f"{model.norm} norm" * (model.norm != "none"),
-        "residual links" * model.residual,
-        "no biases" * (not model.bias),
-        f"{model.output} output",
-        model.losses[0],
-        f"{rows} row{'s' * (rows > 1)}",
-    ]
-    return ", ".join(part for part in parts if part)
+    """Sum the problem up in a line."""
+    model = problem.model
+    parts = _describe_mlp(problem) if problem.is_mlp else [_describe_list(problem)]
+    rows = "1 row" if problem.rows == 1 else f"{problem.rows} rows"
+    return ", ".join([*parts, f"{model.output} output", model.losses[0], rows])
 
 
-def _shape(sizes: Sequence[int]) -> str:
-    hidden = sizes[1:-1]
-    middle = [f"({len(hidden)} × {hidden[0]})"] if len(hidden) > 4 and len(set(hidden)) == 1 else hidden
-    return "-".join(map(str, [sizes[0], *middle, sizes[-1]]))
+def _describe_mlp(problem: Problem) -> list[str]:
+    mlp = problem.mlp
+    inputs, *hidden, outputs = map(str, mlp.sizes)
+    if len(hidden) > 4 and len(set(hidden)) == 1:
+        hidden = [f"({len(hidden)} × {hidden[0]})"]
+    parts = ["-".join([inputs, *hidden, outputs])]
+    if mlp.activations:
+        parts.append("/".join(dict.fromkeys(mlp.activations)))
+    if mlp.norm != "none":
+        parts.append(f"{mlp.norm} norm")
+    if mlp.residual:
+        parts.append("residual links")
+    if not mlp.bias:
+        parts.append("no biases")
+    return parts
 
 
-def _notes(problem: Problem) -> Iterator[str]:
-    for name in dict.fromkeys(problem.model.activations):
+def _describe_list(problem: Problem) -> str:
+    structure = problem.model.structure
+    names = [problem.activations.get(slot.place, type(slot.layer).__name__) for slot in structure.slots]
+    nested = structure.nested(names, lambda inner: f"Residual({' → '.join(inner)})")
+    return " → ".join([str(list(structure.input_shape)), *nested, str(problem.model.sizes[-1])])
+
+
+def _notes(problem: Problem, diagnosis: Diagnosis | None) -> Iterator[str]:
+    for name in dict.fromkeys(problem.activations.values()):
         if ACTIVATIONS[name].surrogate:
             yield f"{name} declares a surrogate derivative, so it is tested against that, not its true one."
     if is_approximate(problem):
         yield f"{problem.model.rule} declares itself approximate, so only the output layer must be exact."
     if problem.masks:
         yield "Both sides used the same dropout mask."
+    if diagnosis and not problem.is_mlp:
+        yield "Known mistakes are looked for only in an mlp."
 
 
-def _angle(found: Tensors, right: Tensors, layer: int) -> float:
-    """Degrees between the layer's two gradients, W and b together. NaN if either is zero."""
-
-    places = [place for place in found if place.layer == layer and place.tensor in ("W", "b")]
+def _angle(found: Tensors, expected: Tensors, block: Block) -> float:
+    """Return the degrees between a layer's two gradients, W and b together. It is NaN if either is zero."""
 
     def direction(tensors: Tensors) -> Tensor:
-        gradient = torch.cat([tensors[place].flatten() for place in places])
+        gradient = torch.cat([tensors[path].flatten() for path in (block.W, block.b) if path in found])
         gradient = gradient / gradient.abs().max()  # the norm of a vanished gradient would underflow
         return gradient / gradient.norm()
 
-    u, v = direction(found), direction(right)
+    u = direction(found)
+    v = direction(expected)
     return math.degrees(2 * math.atan2((u - v).norm(), (u + v).norm()))  # acos loses small angles

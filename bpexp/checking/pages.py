@@ -4,58 +4,66 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
-_CELL = "padding: 0.1em 0.7em; text-align: left; white-space: pre"
-_ALARM = "; color: #d32f2f; font-weight: bold"
+_CELL_STYLE = "padding: 0.1em 0.7em; text-align: left; white-space: pre"
+_ALARM_STYLE = "; color: #d32f2f; font-weight: bold"
 
 
 @dataclass(frozen=True)
 class TextTable:
     rows: Sequence[Sequence[str]]
-    """The heading first."""
+    """The first row is the heading."""
     title: str = ""
     footer: Sequence[str] = ()
 
 
-Block = TextTable | Sequence[str]
+Section = TextTable | Sequence[str]
+"""A table, or the lines of a paragraph."""
 
 
 class Page:
-    def blocks(self) -> Sequence[Block]:
+    def sections(self) -> Sequence[Section]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n\n".join(_text(block) for block in self.blocks() if block)
+        return "\n\n".join(_text(section) for section in self.sections() if section)
 
     def _repr_html_(self) -> str:
-        return "\n".join(_html(block) for block in self.blocks() if block)
+        return "\n".join(_html(section) for section in self.sections() if section)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return a line for each row, with the columns padded to one width."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _text(block: Block) -> str:
-    if not isinstance(block, TextTable):
-        return "\n".join(block)
-    lines = [*aligned(block.rows), *block.footer]
-    return "\n  ".join([block.title, *lines]) if block.title else "\n".join(lines)
+def _text(section: Section) -> str:
+    if not isinstance(section, TextTable):
+        return "\n".join(section)
+    lines = [*aligned(section.rows), *section.footer]
+    if section.title:
+        return "\n  ".join([section.title, *lines])
+    return "\n".join(lines)
 
 
-def _html(block: Block) -> str:
-    if not isinstance(block, TextTable):
-        return "<p>" + "<br>".join(escape(line) for lines in block for line in lines.splitlines()) + "</p>"
-    heading, *rows = block.rows
-    body = "".join(_row(row, "td") for row in rows)
+def _html(section: Section) -> str:
+    if not isinstance(section, TextTable):
+        lines = "\n".join(section).splitlines()
+        return "<p>" + "<br>".join(map(escape, lines)) + "</p>"
+    heading, *rows = section.rows
+    body = "".join(_html_row(row, "td") for row in rows)
     parts = [
-        f"<p><b>{escape(block.title)}</b></p>" if block.title else "",
+        f"<p><b>{escape(section.title)}</b></p>" if section.title else "",
         '<table style="margin-left: 0; font-variant-numeric: tabular-nums">',
-        f"<thead>{_row(heading, 'th')}</thead><tbody>{body}</tbody></table>",
-        _html(block.footer) if block.footer else "",
+        f"<thead>{_html_row(heading, 'th')}</thead><tbody>{body}</tbody></table>",
+        _html(section.footer) if section.footer else "",
     ]
     return "".join(parts)
 
 
-def _row(cells: Sequence[str], tag: str) -> str:
-    styled = (f'<{tag} style="{_CELL}{_ALARM * ("WRONG" in cell)}">{escape(cell)}</{tag}>' for cell in cells)
-    return f"<tr>{''.join(styled)}</tr>"
+def _html_row(cells: Sequence[str], tag: str) -> str:
+    html = ""
+    for cell in cells:
+        style = _CELL_STYLE + _ALARM_STYLE if "WRONG" in cell else _CELL_STYLE
+        html += f'<{tag} style="{style}">{escape(cell)}</{tag}>'
+    return f"<tr>{html}</tr>"

@@ -1,37 +1,57 @@
-"""The reference: a forward pass through the twins and the plug-ins, differentiated by `torch.autograd`.
+"""The reference: a forward pass in torch's own operations and users' code, differentiated by autograd.
 
 It shares no code with the built-in parts, and holds no derivative but those that a plug-in declares.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bpexp.backprop.model import learned
 from bpexp.backprop.parts import ROWS, UNITS, Parameters
-from bpexp.backprop.plugins import KINDS, PLUGINS
-from bpexp.checking import twins
-from bpexp.checking.problem import Problem, Tensors, by_place
+from bpexp.backprop.plugins import PLUGINS
+from bpexp.checking.problem import DELTA, Problem, Tensors, by_path
 from bpexp.checking.rounding import EXACT, Exact
+from bpexp.training import torch_reference
+from bpexp.training.torch_reference import torch_layer
 
 
 @dataclass(frozen=True)
-class Reference:
+class ForwardPass:
     inputs: list[Tensor]
-    """What each layer takes: x, then what each hidden layer hands up."""
-    z: list[Tensor]
-    n: list[Tensor]
-    """What each hidden layer's σ takes: z after the norm."""
+    """What each layer took, by place."""
+    outputs: list[Tensor]
+    logits: Tensor
+    """zᴸ"""
+
+
+@dataclass(frozen=True)
+class Reference(ForwardPass):
     loss: Tensor
     """[runs]"""
-    tensors: Tensors
-    """Each layer's δ and gradients."""
-    tracked: Tensors
-    """The norms' running statistics after this batch."""
+    gradients: Tensors
+    """The δs and gradients at the problem's `paths`."""
+    problem: Problem
+
+    @property
+    def z(self) -> list[Tensor]:
+        """What each layer that trains puts out."""
+        return [self.outputs[head.place] for head in self.problem.model.structure.heads]
+
+    @cached_property
+    def tracked(self) -> Tensors:
+        """The running statistics after this batch."""
+        problem = self.problem
+        statistics = []
+        with torch.no_grad(), problem.same_noise():
+            for slot, a in zip(problem.slots, self.inputs, strict=True):
+                layer = torch_layer(slot, problem.model.values)
+                statistics.append(layer.remember(_parameters(problem, slot.place), a))
+        return by_path(statistics)
 
 
 @contextmanager
@@ -42,110 +62,148 @@ def autograd() -> Iterator[None]:
 
 
 def reference(problem: Problem, rounding: Exact = EXACT) -> Reference:
-    with autograd():
-        leaves = [{name: p[name].detach().requires_grad_() for name in learned(p)} for p in problem.params]
-        params = [Parameters(p | own) for p, own in zip(problem.params, leaves, strict=True)]
-        problem = replace(problem, params=params)
-        inputs, zs, ns, tracked = [problem.x], [], [], []
-        for layer in range(1, problem.layers + 1):
-            zs.append(weigh(problem, layer, inputs[-1], rounding))
-            if layer < problem.layers:
-                n, moved = normalise(problem, layer, zs[-1], rounding)
-                inputs.append(hand_up(problem, layer, inputs[-1], n, rounding))
-                ns.append(n)
-                tracked.append(moved)
-        loss = batch_loss(problem, zs[-1], problem.y, rounding)
-        wanted = by_place([{"delta": z} | own for z, own in zip(zs, leaves, strict=True)])
+    with autograd(), problem.same_noise():
+        parameters = [path for path in problem.paths if path.name != DELTA]
+        leaves = {path: problem.tensor(path).detach().requires_grad_() for path in parameters}
+        passed = forward(problem.with_tensors(leaves), rounding)
+        loss = batch_loss(problem, passed.logits, problem.y, rounding)
+        wanted = [leaves.get(path, passed.outputs[path.place]) for path in problem.paths]
         # The runs share nothing, so the gradient of their sum is each one's own.
-        found = torch.autograd.grad(loss.sum(), list(wanted.values()), materialize_grads=True)
-    tensors = {  # δ belongs to one row's loss
-        place: g * problem.rows if place.tensor == "delta" else g
-        for place, g in zip(wanted, found, strict=True)
-    }
-    inputs, zs, ns = ([tensor.detach() for tensor in each] for each in (inputs, zs, ns))
-    return Reference(inputs, zs, ns, loss.detach(), tensors, by_place(tracked))
+        found = torch.autograd.grad(loss.sum(), wanted, materialize_grads=True)
+    gradients = {}
+    for path, g in zip(problem.paths, found, strict=True):
+        gradients[path] = g * problem.rows if path.name == DELTA else g  # δ belongs to one row's loss
+    inputs = [a.detach() for a in passed.inputs]
+    outputs = [a.detach() for a in passed.outputs]
+    return Reference(inputs, outputs, passed.logits.detach(), loss.detach(), gradients, problem)
 
 
-def settings(kind: str, name: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """A part's settings, with the defaults of those that aren't given."""
-    declared = KINDS[kind][0][name].settings
-    return {key: each.default if values.get(key) is None else values[key] for key, each in declared.items()}
+def forward(
+    problem: Problem, rounding: Exact = EXACT, resume: tuple[ForwardPass, int] | None = None
+) -> ForwardPass:
+    """Walk the list of layers. To `resume` an earlier pass at a place takes its outputs below that place."""
+    inputs: list[Tensor] = []
+    outputs: list[Tensor] = []
+
+    def through(places: list[Any], a: Tensor) -> Tensor:
+        for place in places:
+            if isinstance(place, list):  # the layers inside a skip connection
+                a = a + through(place, a)
+                continue
+            inputs.append(a)
+            if resume and place < resume[1]:
+                a = resume[0].outputs[place].expand(len(a), -1, -1)
+            else:
+                a = layer_output(problem, place, a, rounding)
+            if a is inputs[-1]:
+                a = a.view_as(a)  # so that it has a δ of its own
+            outputs.append(a)
+        return a
+
+    logits = through(problem.model.structure.nested(range(len(problem.slots))), problem.x)
+    return ForwardPass(inputs, outputs, logits)
 
 
-def weigh(problem: Problem, layer: int, a: Tensor, rounding: Exact = EXACT) -> Tensor:
-    """z"""
-    W, b = problem.params[layer - 1].W, problem.params[layer - 1].get("b")
-    return rounding.sum(W @ a if b is None else W @ a + b, W, a, b)
-
-
-def normalise(
-    problem: Problem, layer: int, z: Tensor, rounding: Exact = EXACT
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """What σ takes, and the norm's running statistics."""
-    name, p = problem.model.norm, problem.params[layer - 1]
-    if name == "none":
-        return z, {}
-    if part := problem.plugin("layer", name):
-        return rounding.opaque(part.forward(p, rounding.nudged(z))[0], z), {}
-    twin, axis = twins.NORMS[name]
-    n, tracked = twin(p, z, settings("layer", name, problem.model.values))
-    return rounding.norm(n, z, axis, p.get("gain", 1)), tracked
-
-
-def hand_up(problem: Problem, layer: int, a_in: Tensor, n: Tensor, rounding: Exact = EXACT) -> Tensor:
-    """σ(n), after dropout and the residual link."""
-    a = activate(problem, problem.model.activations[layer - 1], n, rounding)
-    a = a * problem.masks[layer - 1] if problem.masks else a
-    return a_in + a if problem.is_linked(layer) else a
+def layer_output(problem: Problem, place: int, a: Tensor, rounding: Exact = EXACT) -> Tensor:
+    """Apply one layer, with the rounding of its kind."""
+    layer = torch_layer(problem.slots[place], problem.model.values)
+    p = _parameters(problem, place)
+    match layer:
+        case torch_reference.Dense():
+            return rounding.weighted_sum(layer.forward, p, a)
+        case torch_reference.Activate():
+            return activate(problem, layer.layer.name, a, rounding)
+        case torch_reference.Norm() if problem.norm_form:
+            n = p.gain * problem.norm_form.normalise(a, layer.axis) + p.offset
+            return rounding.norm(n, a, layer.axis, p.gain)
+        case torch_reference.Norm():
+            return rounding.norm(layer.forward(p, a), a, layer.axis, p.gain)
+        case torch_reference.UsersLayer():
+            return rounding.plugin(partial(layer.forward, p), a)
+        case _:
+            return rounding.value(layer.forward(p, a))
 
 
 def activate(problem: Problem, name: str, z: Tensor, rounding: Exact = EXACT) -> Tensor:
-    if part := problem.plugin("activation", name):
-        fixed, surrogate = z.detach(), getattr(part, "surrogate", False)
-        a = part.forward(fixed if surrogate else z).to(z.dtype)
-        a = _declare(a, z, part.derivative(fixed, a.detach()), where=(fixed == 0) | bool(surrogate))
-        return rounding.unit(rounding.plugin(a, z), z)
-    own = settings("activation", name, problem.model.values)
-    return rounding.unit(twins.ACTIVATIONS[name](z, own), z, own.get("slope", 1))
+    plugin = problem.plugin("activation", name)
+    if not plugin:
+        a = torch_reference.activation(name, problem.model.values)(z)
+        slope = problem.model.values.get("slope") if name in ("sigmoid", "threshold") else None
+        return rounding.activation(a, z, 1 if slope is None else slope)
+    fixed = z.detach()
+    is_surrogate = bool(getattr(plugin, "surrogate", False))
+    a = plugin.forward(fixed if is_surrogate else z).to(z.dtype)
+    a = _declare(a, z, plugin.derivative(fixed, a.detach()), where=(fixed == 0) | is_surrogate)
+    return rounding.activation(rounding.elementwise_plugin(a, z), z)
+
+
+def output_units(problem: Problem, z: Tensor, rounding: Exact = EXACT) -> Tensor:
+    return rounding.activation(torch_reference.OUTPUTS[problem.model.output](UNITS)(z), z)
 
 
 def batch_loss(problem: Problem, z: Tensor, y: Tensor, rounding: Exact = EXACT) -> Tensor:
-    """[runs]"""
+    """Return each run's C."""
     names = problem.model.losses
     if len(names) == 1:
-        rows = _row_losses(problem, names[0], z, y, rounding)
+        losses = _row_losses(problem, names[0], z, y, rounding)
     else:  # no loss sees another's runs, whose NaNs would come back through a `where`
-        index = torch.as_tensor(problem.model.values["loss_index"], device=z.device).flatten().expand(len(z))
-        rows = z.new_zeros(len(z), z.shape[ROWS])
+        chosen = torch.as_tensor(problem.model.values["loss_index"], device=z.device).flatten().expand(len(z))
+        losses = z.new_zeros(len(z), z.shape[ROWS])
         for number, name in enumerate(names):
-            if len(runs := (index == number).nonzero()[:, 0]):
-                own = _row_losses(problem, name, z.index_select(0, runs), y.index_select(0, runs), rounding)
-                rows = rows.index_copy(0, runs, own)
-    return rows.mean(ROWS) if problem.share is None else (rows * problem.share[:, 0]).sum(ROWS)
+            runs = (chosen == number).nonzero()[:, 0]
+            if len(runs):
+                found = _row_losses(problem, name, z.index_select(0, runs), y.index_select(0, runs), rounding)
+                losses = losses.index_copy(0, runs, found)
+    if problem.sample_weights is None:
+        return losses.mean(ROWS)
+    return (losses * problem.sample_weights[:, 0]).sum(ROWS)
+
+
+def loss_delta(problem: Problem, z: Tensor, y: Tensor) -> Tensor:
+    """Return the true δᴸ for these logits and targets."""
+    with autograd():
+        z = z.clone().requires_grad_()
+        return torch.autograd.grad(batch_loss(problem, z, y.clone()).sum(), z)[0] * problem.rows
+
+
+def _parameters(problem: Problem, place: int) -> Parameters:
+    """Return a layer's tensors, with what it may need to know of the batch."""
+    slot = problem.slots[place]
+    p = Parameters({name: problem.params[place][name] for name in slot.shapes})
+    p.shape = slot.input_shape
+    p.mask = problem.masks.get(place)
+    if problem.runs_users_code:
+        presence = problem.x.new_full((1, problem.rows), 1 / problem.rows)
+        p.presence = presence
+        p.share = presence if problem.sample_weights is None else problem.sample_weights
+    return p
 
 
 def _row_losses(problem: Problem, name: str, z: Tensor, y: Tensor, rounding: Exact) -> Tensor:
-    output, part = problem.model.output, problem.plugin("loss", name)
-    if not part:
-        terms = twins.LOSSES[name](z, y, output, lambda z: rounding.unit(twins.OUTPUTS[output](z), z))
-        return (rounding.terms(terms, z) if name == "cross_entropy" else terms).sum(UNITS)
+    plugin = problem.plugin("loss", name)
+    if not plugin:
+        units = partial(output_units, problem, rounding=rounding)
+        terms = torch_reference.LOSSES[name](z, y, problem.model.output, units)
+        if name == "cross_entropy":
+            terms = rounding.cross_entropy(terms, z)
+        return terms.sum(UNITS)
     if "rows" in PLUGINS["loss", name].contract.required:
-        return rounding.opaque(part.rows(rounding.nudged(z), y).unsqueeze(UNITS), z).mean(UNITS)
-    a = rounding.unit(_clamped(problem, z), z)
+        return rounding.plugin(lambda z: plugin.rows(z, y).unsqueeze(UNITS).expand_as(z), z).mean(UNITS)
+    a = rounding.activation(_clamped_outputs(problem, z), z)
     fixed = a.detach()
-    values = _declare(part.value(a, y), a, part.derivative(fixed, y), where=fixed == y)
-    return rounding.plugin(values, a).sum(UNITS)
+    terms = _declare(plugin.value(a, y), a, plugin.derivative(fixed, y), where=fixed == y)
+    return rounding.elementwise_plugin(terms, a).sum(UNITS)
 
 
-def _clamped(problem: Problem, z: Tensor) -> Tensor:
-    """As a loss on a sees the outputs: a probability stops short of 0 and 1, and has the slope there."""
-    output, limits = problem.model.output, torch.finfo(problem.dtype)
-    a = twins.OUTPUTS[output](z)
-    if output == "linear":
+def _clamped_outputs(problem: Problem, z: Tensor) -> Tensor:
+    """Return a as a loss on a sees it: a probability stops short of 0 and 1, and has the slope there."""
+    a = output_units(problem, z)
+    if problem.model.output == "linear":
         return a
+    limits = torch.finfo(problem.dtype)
     inside = a.detach().clamp(limits.tiny**0.5, 1 - limits.eps / 2)
     growth = inside * (z - z.detach()).expm1()  # of the odds as z moves from here, so 0 in value
-    if output == "softmax":
+    if problem.model.output == "softmax":
         moved = (inside + growth) / (1 + growth.sum(UNITS, keepdim=True))
         return moved.where((inside != a).any(UNITS, keepdim=True), a)
     return ((inside + growth) / (1 + growth)).where(inside != a, a)

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bpexp.backprop.model import FIXED
-from bpexp.checking.backward import Backward, takes_norms
+from bpexp.checking.diagnosis.calling import Backward, takes_norms
 from bpexp.checking.full_check import check
 from bpexp.checking.pages import aligned
-from bpexp.checking.result import CheckResult, worst
+from bpexp.checking.result import CheckResult, worst_error
 from bpexp.training.network import Network
 
 MOST_DETAILS = 3  # one fault tends to fail many networks in the same way
@@ -20,8 +19,9 @@ MOST_DETAILS = 3  # one fault tends to fail many networks in the same way
 
 @dataclass(frozen=True)
 class Checked:
+    """A trial's result."""
+
     label: str
-    """The settings that tell it from the others."""
     settings: dict[str, Any]
     result: CheckResult
 
@@ -31,49 +31,71 @@ class Checked:
 
 @dataclass(frozen=True)
 class Trial:
+    """A network with a batch."""
+
     label: str
+    """The settings that tell it from the other trials."""
     settings: dict[str, Any]
     """The run's columns."""
     net: Network
     x: np.ndarray
     y: np.ndarray
 
+    @property
+    def dropout(self) -> float:
+        """An mlp's rate of dropout. Any other list has its own Dropout layers."""
+        chain = self.net.model().structure.chain
+        return chain.dropout if chain else 0
+
     def shaken(self, norms: bool = True) -> Network:
-        """Most biases start at 0 and gains at 1, where a pass that forgets them would be right."""
-        net, random = deepcopy(self.net), np.random.default_rng(self.settings["seed"])
-        of_norms = [t for norm in net.norms for name, t in norm.items() if norms and name not in FIXED]
-        for tensor in (*net.biases, *of_norms):
-            tensor += tensor.new_tensor(random.normal(0, 0.1, tensor.shape))
+        """Return a copy with noise on the biases, and on each parameter that starts as a constant.
+
+        Most biases start at 0 and gains at 1, where a pass that forgets them would be right.
+        """
+        net = deepcopy(self.net)
+        random = np.random.default_rng(self.settings["seed"])
+        structure = net.model().structure
+        for slot in structure.slots:
+            if not norms and slot not in structure.heads:
+                continue
+            for name in slot.trained:
+                tensor = net.params[slot.place][name]
+                if name == "b" or (tensor == tensor.flatten()[0]).all():
+                    tensor += tensor.new_tensor(random.normal(0, 0.1, tensor.shape))
         return net
 
     def run(self, backward: Backward | None = None, accept: Collection[str] = ()) -> Checked:
-        net, dropout = self.shaken(backward is None or takes_norms(backward)), self.settings["dropout"] or 0
-        result = check(net, self.x, self.y, self.settings["loss"], backward, dropout=dropout, accept=accept)
+        net = self.shaken(norms=backward is None or takes_norms(backward))
+        loss = self.settings["loss"]
+        result = check(net, self.x, self.y, loss, backward, dropout=self.dropout, accept=accept)
         return Checked(self.label, self.settings, result)
 
 
 def summarise(checks: Sequence[Checked], verbose: bool = False) -> str:
+    """Return a line for each network, then the tables of the first that failed, or of all."""
     if len(checks) == 1:
         return str(checks[0].result)
-    bad = [check for check in checks if not check.result.passed]
-    details = [f"── {check.label}\n{check.result}" for check in (checks if verbose else bad[:MOST_DETAILS])]
+    failures = [checked for checked in checks if not checked.result.passed]
     heading = ["worst relative error against", "autograd", "differences", "torch.optim", ""]
-    lines = aligned([heading, *map(_line, checks)])
-    notes = dict.fromkeys(note for check in checks for note in check.result.notes)
-    verdict = (
-        f"FAILED: {len(bad)} of {len(checks)} networks" if bad else f"PASSED: all {len(checks)} networks"
-    )
-    return "\n\n".join(filter(None, ["\n".join(lines), "\n".join(notes), *details, verdict]))
+    paragraphs = ["\n".join(aligned([heading, *map(_line, checks)]))]
+    notes = dict.fromkeys(note for checked in checks for note in checked.result.notes)
+    if notes:
+        paragraphs.append("\n".join(notes))
+    for checked in checks if verbose else failures[:MOST_DETAILS]:
+        paragraphs.append(f"── {checked.label}\n{checked.result}")
+    if failures:
+        paragraphs.append(f"FAILED: {len(failures)} of {len(checks)} networks")
+    else:
+        paragraphs.append(f"PASSED: all {len(checks)} networks")
+    return "\n\n".join(paragraphs)
 
 
-def _line(check: Checked) -> list[str]:
-    result = check.result
+def _line(checked: Checked) -> list[str]:
+    result = checked.result
     probed = [probes.error for probes in result.differences.values() if not math.isnan(probes.error)]
-    errors = [
-        result.error,
-        max(probed, default=math.nan),
-        worst([each for steps in result.steps for each in steps.tensors]),
-    ]
-    angles = ", ".join(f"{angle:.0f}° in layer {layer}" for layer, angle in result.angles.items())
-    verdict = f"{result.verdict}; {angles}" if angles else result.verdict
-    return [check.label, *("–" if math.isnan(error) else f"{error:.1e}" for error in errors), verdict]
+    stepped = [tensor for steps in result.steps for tensor in steps.tensors]
+    errors = [result.error, max(probed, default=math.nan), worst_error(stepped)]
+    verdict = result.verdict
+    if result.angles:
+        verdict += "; " + ", ".join(f"{angle:.0f}° in layer {n}" for n, angle in result.angles.items())
+    return [checked.label, *("–" if math.isnan(error) else f"{error:.1e}" for error in errors), verdict]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -14,9 +15,11 @@ from bpexp.backprop.outputs import OUTPUTS
 from bpexp.backprop.plugins import PLUGINS
 from bpexp.backprop.rules import RULES
 from bpexp.backprop.schedules import SCHEDULES
+from bpexp.checking.full_check import require_fit_for_backward
+from bpexp.checking.result import Steps
 from bpexp.checking.steps import check_steps
 from bpexp.checking.trials import Checked, Trial
-from bpexp.cli.cases import Case, keys, make_cases
+from bpexp.cli.cases import Case, make_cases, overridden_keys
 from bpexp.config.compose import compose_jobs
 from bpexp.config.keys import checked
 from bpexp.config.plugins.loading import load_plugins
@@ -28,65 +31,86 @@ from bpexp.training.devices import torch_threads
 
 EPOCHS = 3  # enough to move a schedule
 
+Labelled = list[tuple[str, Case]]
+"""Each case, with the settings that tell it from the others."""
+
 
 def check_all(overrides: Sequence[str], config_dir: str | None) -> list[Checked]:
-    """Every combination or, if the overrides say nothing about a network, a bit of everything."""
+    """Check every combination or, if the overrides say nothing about a network, a bit of everything."""
     jobs = compose_jobs(overrides, config_dir)
-    labelled = _everything(jobs[0]) if keys(overrides) <= set(OPTION_KEYS) else _combinations(jobs)
+    names_no_network = overridden_keys(overrides) <= set(OPTION_KEYS)
+    cases = _everything(jobs[0]) if names_no_network else _combinations(jobs)
     with torch_threads(1):
-        return [_check(label, case, jobs[0]["engine"]) for label, case in labelled]
+        return [_check(label, case, jobs[0]["engine"]) for label, case in cases]
 
 
-def trials(overrides: Sequence[str], config_dir: str | None, one_output: bool) -> list[Trial]:
-    """For somebody else's backward pass."""
-    labelled = _combinations(compose_jobs(overrides, config_dir))
-    if any(case.run.config.dropout for _, case in labelled):
-        raise InputError("backward(weights, biases, x, y) gets no dropout mask, so check it without dropout")
-    if one_output and any(case.run.config.output == "softmax" for _, case in labelled):
-        raise InputError("a softmax over one unit is always 1, so --one-output needs another output")
-    return [_trial(label, case, 1 if one_output else None) for label, case in labelled]
+def trials_for_backward(overrides: Sequence[str], config_dir: str | None, one_output: bool) -> list[Trial]:
+    """Return the networks that somebody else's backward pass is tried on."""
+    trials = []
+    for label, case in _combinations(compose_jobs(overrides, config_dir)):
+        if one_output and case.run.config.output == "softmax":
+            raise InputError("a softmax over one unit is always 1, so --one-output needs another output")
+        trial = _trial(label, case, one_output)
+        require_fit_for_backward(trial.net, trial.dropout)
+        trials.append(trial)
+    return trials
 
 
-def _trial(label: str, case: Case, outputs: int | None = None) -> Trial:
-    """Fewer `outputs` have the first of the data's targets: for classes, the first against the others."""
+def _trial(label: str, case: Case, one_output: bool = False) -> Trial:
     x, y = case.rows(case.batch_size)
     y = smoothed(torch.from_numpy(y.T), case.run.config.label_smoothing).numpy().T
-    return Trial(label, case.run.columns, case.network(outputs), x, y[:, :outputs])
+    if one_output:
+        y = y[:, :1]  # the first class against the others
+    return Trial(label, case.run.columns, case.network(one_output), x, y)
 
 
 def _check(label: str, case: Case, engine: str) -> Checked:
-    """One batch's gradients, and a few whole steps in each engine."""
-    trial, size, config = _trial(label, case), case.batch_size, case.run.config
-    result = (done := trial.run()).result
-    notes = [
-        "Class weights are left out: every row counts the same." * (config.class_weight != "none"),
-        f"{config.rule} draws random numbers, so whole steps aren't compared." * config.random,
-    ]
-    result = replace(result, notes=(*result.notes, *filter(None, notes)))
-    if not (result.failed or config.random):
-        compiles = case.device == "cpu" and not config.untraceable and instruction_set()
-        engines = [engine] if engine != "auto" else ["native", "torch"] if compiles else ["torch"]
-        x, y = case.rows(size + min(size, max((size + 1) // 2, 2)))  # a batch, and a short one after it
-        if len(x) == size + 1 > 2:  # BatchNorm refuses a batch of one row
-            x, y = x[:size], y[:size]
-        training = case.training() | {"batch_size": size, "epochs": EPOCHS}
-        training |= {"lr_step": min(training["lr_step"], EPOCHS - 1)} if "lr_step" in training else {}
-        result = replace(result, steps=check_steps(trial.shaken(), x, y, engines, **training))
-    return replace(done, result=result)
+    """Check one batch's gradients, and then a few whole steps."""
+    config = case.run.config
+    trial = _trial(label, case)
+    done = trial.run()
+    notes = list(done.result.notes)
+    steps: tuple[Steps, ...] = ()
+    if config.class_weight != "none":
+        notes.append("Class weights are left out: every row counts the same.")
+    if config.random:
+        notes.append("A plug-in draws random numbers, so whole steps aren't compared.")
+    elif not done.result.failed:
+        steps = _whole_steps(trial, case, engine)
+    return replace(done, result=replace(done.result, notes=tuple(notes), steps=steps))
 
 
-def _combinations(jobs: Sequence[Job]) -> list[tuple[str, Case]]:
+def _whole_steps(trial: Trial, case: Case, engine: str) -> tuple[Steps, ...]:
+    """Train on a full batch and a short one, in each engine that can, unless one is named."""
+    size = case.batch_size
+    short = min(size, max((size + 1) // 2, 2))
+    x, y = case.rows(size + short)
+    if len(x) == size + 1 > 2:  # the data have run out, and BatchNorm refuses a batch of one row
+        x, y = x[:size], y[:size]
+
+    training = case.training() | {"batch_size": size, "epochs": EPOCHS}
+    if "lr_step" in training:
+        training["lr_step"] = min(training["lr_step"], EPOCHS - 1)  # so that the rate does step
+
+    engines = [engine]
+    if engine == "auto":
+        compiles = case.device == "cpu" and not case.run.config.untraceable and instruction_set()
+        engines = ["native", "torch"] if compiles else ["torch"]
+    return check_steps(trial.shaken(), x, y, engines, **training)
+
+
+def _combinations(jobs: Sequence[Job]) -> Labelled:
     cases, request = make_cases(jobs)
-    distinct = {case.run: case for case in cases}
-    return [
-        (_label({key: run.columns.get(key) for key in request.swept}), case) for run, case in distinct.items()
-    ]
+    labelled = []
+    for run, case in {case.run: case for case in cases}.items():
+        labelled.append((_label({key: run.columns.get(key) for key in request.swept}), case))
+    return labelled
 
 
-def _everything(base: Job) -> list[tuple[str, Case]]:
+def _everything(base: Job) -> Labelled:
     load_plugins(checked("plugins", base["plugins"]))
     for plugin in PLUGINS.values():
-        if plugin.kind == "metric":  # the only kind that no network below uses
+        if plugin.kind in ("metric", "callback"):  # no network below uses these
             check_plugin(plugin)
     changes = list(_variations())
     cases, _ = make_cases([base | {"plugins": []} | change for change in changes])
@@ -94,13 +118,14 @@ def _everything(base: Job) -> list[tuple[str, Case]]:
 
 
 def _variations() -> Iterator[Job]:
-    """Every registered part at least once, and the shapes and batches that take paths of their own."""
+    """Yield every registered part at least once, and the shapes and batches that take paths of their own."""
     yield from ({"activation": name, "depth": 2} for name in ACTIVATIONS)
     yield {"activation": ["sigmoid", "leaky_relu", "threshold"], "slope": 2.0, "leak": 0.2}
     for loss in LOSSES:
-        # Cross-entropy needs probabilities, and a plug-in may.
-        bounded = loss == "cross_entropy" or ("loss", loss) in PLUGINS
-        yield from ({"output": name, "loss": loss} for name in OUTPUTS if name != "linear" or not bounded)
+        may_need_probabilities = loss == "cross_entropy" or ("loss", loss) in PLUGINS
+        for output in OUTPUTS:
+            if not (output == "linear" and may_need_probabilities):
+                yield {"output": output, "loss": loss}
     yield from ({"optimizer": name, "weight_decay": 0.01} for name in OPTIMIZERS)
     yield from ({"schedule": name} for name in SCHEDULES)
     yield from ({"rule": name, "depth": 2} for name in RULES)
@@ -115,8 +140,10 @@ def _variations() -> Iterator[Job]:
 
 
 def _label(settings: Job) -> str:
-    given = {key: value for key, value in settings.items() if value is not None}
-    return " ".join(
-        f"{key}={value}".replace("'", "").replace("True", "true").replace("False", "false").replace(", ", ",")
-        for key, value in given.items()
-    )
+    return " ".join(f"{key}={_as_override(value)}" for key, value in settings.items() if value is not None)
+
+
+def _as_override(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_as_override, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from bpexp.backprop.activations import ACTIVATIONS
+from bpexp.backprop.architectures import MODELS
+from bpexp.backprop.callbacks import CALLBACKS
 from bpexp.backprop.inits import INITS
 from bpexp.backprop.layers import NORMS
 from bpexp.backprop.losses import LOSSES
@@ -36,6 +38,7 @@ _WIDTH = whole(1, MAX_WIDTH)
 class RunKeys(Configurable):
     """What decides a run's result. A default of None follows the data, or means that there is none."""
 
+    model: str = setting("mlp", one_of(MODELS), "what makes the list of layers", "graph")
     depth: int = setting(None, whole(0, MAX_DEPTH), "hidden layers", "graph")
     width: int = setting(None, list_of(_WIDTH, or_one=True), "units in each hidden layer", "graph")
     hidden: tuple[int, ...] = setting(None, list_of(_WIDTH), "widths, in place of depth and width", "graph")
@@ -77,6 +80,9 @@ class RunKeys(Configurable):
     seed: int = setting(0, whole(0), "fixes the split, the first weights, the batch order and dropout")
     keep: str = setting("last", one_of(["last", "best"]), "which epoch's weights are kept")
     patience: int | None = setting(None, whole(1), "stop after this many epochs without a new best")
+    callback: str = setting(
+        "none", one_of(["none"], CALLBACKS), "what may change a run between epochs", "graph"
+    )
     dtype: str = setting("float32", one_of(["float32", "float64"]), "the precision of training", "graph")
 
 
@@ -135,7 +141,7 @@ def named_parts(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for kind, key in KEY_OF_KIND.items():
         names = values.get(key) or ()
         for name in sorted({names} if isinstance(names, str) else set(names)):
-            if (kind, name) != ("layer", "none"):
+            if (kind, name) not in (("layer", "none"), ("callback", "none")):
                 yield kind, name
 
 

@@ -15,7 +15,7 @@ from bpexp.config.plugins.loading import load_plugins
 from bpexp.config.resolve import resolve
 from bpexp.config.run_config import Run, RunConfig
 from bpexp.config.schema import DATA_KEYS, SETTING_KEYS, Job, is_plugin_key
-from bpexp.config.sizes import layer_sizes, weight_count
+from bpexp.config.sizes import model_of
 from bpexp.config.sweep_record import SearchRecord
 from bpexp.data.dataset import Dataset
 from bpexp.data.load import load
@@ -149,7 +149,7 @@ def _idle_settings(
 def _require_storable(runs: list[Run], datasets: dict[str, Dataset]) -> None:
     @cache
     def size(config: RunConfig) -> int:
-        weights = weight_count(layer_sizes(config, datasets[config.data_id].info))
+        weights = model_of(config, datasets[config.data_id].info).structure.weight_count
         return weights * (1 + len(OPTIMIZERS[config.optimizer].memories)) + 20 * config.epochs
 
     if (total := sum(size(run.config) for run in runs)) > MAX_STORED_VALUES:

@@ -4,37 +4,49 @@ from collections.abc import Mapping
 from typing import Any
 
 from bpexp.backprop.optimizers import OPTIMIZERS
-from bpexp.config.completion import complete, per_layer
+from bpexp.backprop.structure import Structure
+from bpexp.config.completion import complete, per_layer, require_suitable
 from bpexp.config.defaults import Defaults, defaults_for
 from bpexp.config.run_config import RunConfig
-from bpexp.config.sizes import layer_sizes, weight_count
+from bpexp.config.sizes import model_of, named_keys
 from bpexp.data.info import DatasetInfo
 from bpexp.errors import InputError
 from bpexp.limits import MAX_BATCH_VALUES, MAX_DEPTH, MAX_WEIGHTS
 
 
 def resolve(values: Mapping[str, Any], info: DatasetInfo) -> RunConfig:
-    """The config for this data."""
+    """Return the config for this data."""
     defaults = defaults_for(info)
-    hidden, output = _hidden(values, defaults), _output(values, info)
+    hidden = _hidden(values, defaults)
+    output = _output(values, info)
     if output == "linear":
         defaults = defaults.for_linear_output(hidden[-1] if hidden else len(info.features))
     rate = float(f"{defaults.lr(OPTIMIZERS[values['optimizer']]):.2g}")
     chosen = {
+        "input_shape": info.shape,
         "hidden": hidden,
         "output": output,
-        "loss": values["loss"] or ("squared_error" if info.regression else "cross_entropy"),
+        "loss": values["loss"]
+        or ("squared_error" if output == "linear" and not info.classes else "cross_entropy"),
         "lr": rate if values["lr"] is None else values["lr"],
         "batch_size": values["batch_size"] or defaults.batch_size,
         "epochs": values["epochs"] or defaults.epochs,
     }
-    config = complete({**values, **chosen}, info.sizes[0], info.fingerprint)
-    _require_small(config, info)
+    if len(hidden) > MAX_DEPTH:
+        raise InputError(f"{len(hidden):,} hidden layers are beyond the limit of {MAX_DEPTH:,}")
+    rows = info.sizes[0]
+    config = complete({**values, **chosen}, rows, info.fingerprint, named_keys(values["model"]))
+    model = model_of(config, info)
+    require_suitable(config, model, rows, values["lr_scales"])
+    _require_small(model.structure, config.batch_rows(rows))
     return config
 
 
 def _hidden(values: Mapping[str, Any], defaults: Defaults) -> tuple[int, ...]:
-    depth, width, hidden = values["depth"], values["width"], values["hidden"]
+    """Return the hidden layers' widths, from `hidden` or from `depth` and `width`."""
+    depth = values["depth"]
+    width = values["width"]
+    hidden = values["hidden"]
     if hidden is None:
         if depth is None:
             layered = [value for value in (width, values["activation"]) if isinstance(value, tuple)]
@@ -47,6 +59,8 @@ def _hidden(values: Mapping[str, Any], defaults: Defaults) -> tuple[int, ...]:
 
 
 def _output(values: Mapping[str, Any], info: DatasetInfo) -> str:
+    if info.multilabel:
+        _require_multilabel(values)
     if not info.regression:
         return "sigmoid" if values["output"] == "auto" else values["output"]
     for key, refused in (
@@ -65,13 +79,27 @@ def _output(values: Mapping[str, Any], info: DatasetInfo) -> str:
     return "linear"
 
 
-def _require_small(config: RunConfig, info: DatasetInfo) -> None:
-    sizes = layer_sizes(config, info)
-    if len(config.hidden) > MAX_DEPTH:
-        raise InputError(f"{len(config.hidden):,} hidden layers are beyond the limit of {MAX_DEPTH:,}")
-    if (weights := weight_count(sizes)) > MAX_WEIGHTS:
-        raise InputError(f"a network has {weights:,} weights, and the limit is {MAX_WEIGHTS:,}")
-    if (values := config.batch_rows(info.sizes[0]) * sum(sizes)) > MAX_BATCH_VALUES:
+def _require_multilabel(values: Mapping[str, Any]) -> None:
+    refused = {
+        "class_weight=balanced": values["class_weight"] == "balanced",
+        "label_smoothing": values["label_smoothing"] > 0,
+        "output=softmax": values["output"] == "softmax",
+    }
+    for setting, is_given in refused.items():
+        if is_given:
+            raise InputError(
+                f"{setting} is for rows of one class each, and under data.task=multilabel each output stands "
+                "alone.\nLeave it out."
+            )
+
+
+def _require_small(structure: Structure, batch_rows: int) -> None:
+    if structure.weight_count > MAX_WEIGHTS:
+        raise InputError(
+            f"a network has {structure.weight_count:,} weights, and the limit is {MAX_WEIGHTS:,}"
+        )
+    values = batch_rows * (structure.sizes[0] + structure.unit_count)
+    if values > MAX_BATCH_VALUES:
         raise InputError(
             f"one batch takes {values:,} inputs and activations, and the limit is {MAX_BATCH_VALUES:,}.\n"
             "Lower batch_size."

@@ -1,13 +1,22 @@
-"""A config is everything but the seed that decides a run's result, with nothing left to choose."""
+"""A run's config is everything but the seed that decides its result, with nothing left to choose."""
 
 import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from bpexp.config.keys import KEY_OF_KIND, RunKeys, part_settings, settings_in_force
+
+Value = TypeVar("Value")
+
+LAYER_KEYS = ("hidden", "activation", "norm", "residual", "bias", "dropout")
+"""The keys that have no effect under a model that doesn't name them."""
+UNTRACEABLE = "-text"
+"""What a plug-in's fingerprint has in it if the plug-in can't be traced."""
+RANDOM = "-random"
+"""What it ends in if the plug-in draws random numbers."""
 
 _IN_EVERY_ID = frozenset(
     """hidden activation slope leak output loss class_weight lr lr_scales schedule lr_decay lr_step optimizer
@@ -15,16 +24,28 @@ _IN_EVERY_ID = frozenset(
     dtype""".split()  # noqa: SIM905
 )
 """The keys of format 1. Any other is left out at its default, so that adding a key changes no id."""
-UNTRACEABLE, RANDOM = "-text", "-random"
-"""What a plug-in's fingerprint may end in."""
 _RESOLVED_AWAY = ("depth", "width", "seed")
 _NEED_HIDDEN_LAYERS = ("rule", "dropout", "norm", "residual")
+_NO_COLUMN = ("input_shape", "revision")
+
+
+class _Key(Generic[Value]):
+    """A typed attribute that reads the setting of its name. `unset` stands in for None."""
+
+    def __init__(self, unset: Any = None) -> None:
+        self._unset = unset
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, config: "RunConfig", owner: type) -> Value:
+        value = config.values.get(self._name)
+        return self._unset if value is None else value
 
 
 @dataclass(frozen=True, eq=False)
 class RunConfig:
-    """Each setting is an attribute. One that has no effect on the run is None, so that runs which differ in
-    nothing else are one."""
+    """In `values`, a setting without effect is None, so that runs which differ in nothing else are one."""
 
     stored: Mapping[str, Any]
     """The settings that are part of its identity."""
@@ -34,27 +55,55 @@ class RunConfig:
     """The kind, name and fingerprint of each plug-in that it uses."""
     data: dict[str, Any] = field(default_factory=dict)
     """Where the data came from, as columns of runs.csv. It is no part of the run's identity."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The paths that plug-ins' settings name. Their content counts, in the plug-ins' fingerprints."""
+
+    model = _Key[str]()
+    input_shape = _Key[tuple[int, ...]](())
+    hidden = _Key[tuple[int, ...]](())
+    activation = _Key[tuple[str, ...]](())
+    norm = _Key[str]("none")
+    residual = _Key[bool](False)
+    bias = _Key[bool](True)
+    dropout = _Key[float](0.0)
+    output = _Key[str]()
+    loss = _Key[str]()
+    label_smoothing = _Key[float]()
+    class_weight = _Key[str]()
+    lr = _Key[float]()
+    lr_scales = _Key[tuple[float, ...] | None]()
+    schedule = _Key[str]()
+    warmup = _Key[float]()
+    optimizer = _Key[str]()
+    clip = _Key[float | None]()
+    init = _Key[str]()
+    init_scale = _Key[float]()
+    init_seed = _Key[int | None]()
+    parametrization = _Key[str]()
+    rule = _Key[str]()
+    weight_decay = _Key[float]()
+    batch_size = _Key[int | str]()
+    last_batch = _Key[str]()
+    epochs = _Key[int]()
+    keep = _Key[str]()
+    patience = _Key[int | None]()
+    callback = _Key[str]()
+    dtype = _Key[str]()
 
     @classmethod
     def of(cls, values: Mapping[str, Any], data_id: str = "") -> Self:
         unstated = _unstated(values)
-        stored = {
-            key: value
-            for key, value in values.items()
-            if key not in _RESOLVED_AWAY and value is not None
-            if key in _IN_EVERY_ID or value != unstated.get(key)
-        }
+        stored = {}
+        for key, value in values.items():
+            is_implied = key not in _IN_EVERY_ID and value == unstated.get(key)
+            if key not in _RESOLVED_AWAY and value is not None and not is_implied:
+                stored[key] = value
         return cls(stored, data_id)
 
     @cached_property
     def values(self) -> dict[str, Any]:
         """Every setting, in the order of the columns."""
-        return _unstated(self.stored) | dict(self.stored)
-
-    def __getattr__(self, key: str) -> Any:
-        if key.startswith("_") or key == "stored" or key not in self.values:
-            raise AttributeError(key)
-        return self.values[key]
+        return _unstated(self.stored) | dict(self.stored) | self.files
 
     @cached_property
     def digest(self) -> str:
@@ -70,18 +119,21 @@ class RunConfig:
     @cached_property
     def columns(self) -> dict[str, Any]:
         """The settings as runs.csv and TensorBoard show them."""
-        own = {key: value for key, value in self.values.items() if "." not in key}
-        shown = own | {"activation": _common(self.activation), "data_id": self.data_id}
-        if not self.hidden:
+        shown = {key: value for key, value in self.values.items() if "." not in key and key not in _NO_COLUMN}
+        shown |= {"activation": common(self.activation), "data_id": self.data_id}
+        if self.model == "mlp" and not self.hidden:
             shown |= dict.fromkeys(_NEED_HIDDEN_LAYERS)
-        width = _common(self.hidden)
-        shape = {"depth": len(self.hidden), "width": width if isinstance(width, int) else None}
-        of_plugins = {key: value for key, value in self.values.items() if "." in key}
-        return {key: _text(value) for key, value in (self.data | shape | shown | of_plugins).items()}
+        width = common(self.hidden)
+        shape = {
+            "depth": None if self.values["hidden"] is None else len(self.hidden),
+            "width": width if isinstance(width, int) else None,
+        }
+        dotted = {key: value for key, value in self.values.items() if "." in key}
+        return {key: _text(value) for key, value in (self.data | shape | shown | dotted).items()}
 
     @property
     def random(self) -> bool:
-        """Whether a plug-in draws from torch's generator."""
+        """Whether a plug-in draws from torch's generator inside a step."""
         return any(fingerprint.endswith(RANDOM) for _, _, fingerprint in self.plugins)
 
     @property
@@ -90,21 +142,24 @@ class RunConfig:
         return any(UNTRACEABLE in fingerprint for _, _, fingerprint in self.plugins)
 
     def batch_rows(self, rows: int) -> int:
+        """Count the rows of a whole batch, if so many `rows` train."""
         return rows if self.batch_size == "full" else min(int(self.batch_size), rows)
 
     def steps(self, rows: int) -> int:
-        """In an epoch."""
+        """Count an epoch's steps."""
         whole, rest = divmod(rows, self.batch_rows(rows))
         return whole + bool(rest and self.last_batch == "keep")
 
     def to_json(self) -> dict[str, Any]:
-        return {**self.stored, "data_id": self.data_id, "plugins": self.plugins, "data": self.data}
+        stored = {**self.stored, "data_id": self.data_id, "plugins": self.plugins, "data": self.data}
+        return stored | {"files": self.files} if self.files else stored
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         values = {key: _tuples(value) for key, value in stored.items() if value is not None}
         data_id, plugins, data = (values.pop(key) for key in ("data_id", "plugins", "data"))
-        return cls(values, data_id, plugins, data)
+        files = values.pop("files", {})
+        return cls(values, data_id, plugins, data, files)
 
 
 @dataclass(frozen=True)
@@ -122,22 +177,26 @@ class Run:
         return self.config.columns | {"seed": self.seed}
 
 
-def _unstated(named: Mapping[str, Any]) -> dict[str, Any]:
-    """What each key is in a config that doesn't store it. A part's settings follow the key that names it."""
-    in_force, kinds = settings_in_force(named), {key: kind for kind, key in KEY_OF_KIND.items()}
-    values = {}
-    for key, each in RunKeys.settings.items():
-        if key not in _RESOLVED_AWAY:
-            values[key] = each.default
-        for own in part_settings(kinds[key]) if key in kinds else ():
-            if "." not in own:
-                values[own] = in_force[own].default if own in in_force else None
-    return values | {"last_batch": "keep"}  # `auto` is always resolved
-
-
-def _common(values: tuple[Any, ...]) -> Any:
-    """The one value that all layers share, else all of them."""
+def common(values: tuple[Any, ...]) -> Any:
+    """Return the one value that all layers share, or else all of them, or None if there are none."""
     return values[0] if len(set(values)) == 1 else values or None
+
+
+def _unstated(named: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what each key is in a config that doesn't store it. A part's settings follow its own key."""
+    in_force = settings_in_force(named)
+    kinds = {key: kind for kind, key in KEY_OF_KIND.items()}
+    values = {}
+    for key, setting in RunKeys.settings.items():
+        if key not in _RESOLVED_AWAY:
+            values[key] = setting.default
+        for part_key in part_settings(kinds[key]) if key in kinds else ():
+            if "." not in part_key:
+                values[part_key] = in_force[part_key].default if part_key in in_force else None
+    values["last_batch"] = "keep"  # `auto` is always resolved
+    if named.get("model", "mlp") != "mlp":
+        values |= dict.fromkeys(LAYER_KEYS)
+    return values
 
 
 def _text(value: Any) -> Any:

@@ -55,6 +55,8 @@ class MLPClassifier(ClassifierMixin, Perceptron):
             self.out_activation_ = "softmax" if self._labels.y_type_ == "multiclass" else "logistic"
         if classes is not None and set(classes) != set(self.classes_):
             raise InputError(f"classes={classes} differs from those of the first call, {self.classes_}")
+        if self.warm_start and not fresh and set(unique_labels(y)) != set(self.classes_):
+            raise InputError(f"warm_start needs the same classes, {self.classes_}; y has {unique_labels(y)}")
         if (classes is not None or not fresh) and not set(unique_labels(y)) <= set(self.classes_):
             raise InputError(f"y has the classes {unique_labels(y)}, and the network only {self.classes_}")
         targets = self._labels.transform(y)

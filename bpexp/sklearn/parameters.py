@@ -56,6 +56,7 @@ class Hyperparameters:
     beta_2: float = 0.999
     epsilon: float = 1e-8
     n_iter_no_change: float = 10
+    max_fun: int = 15000  # only lbfgs uses it, but scikit-learn's `get_params` has it
 
     def _require_valid(self) -> None:
         for key in (key for key in _CONSTRAINTS if hasattr(self, key)):

@@ -9,25 +9,22 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bpexp.engine.choice import engine_for
-from bpexp.engine.threads import Threads
 from bpexp.errors import InputError
 from bpexp.sklearn.parameters import ACTIVATION_NAMES, Hyperparameters
-from bpexp.sklearn.solver import Solver
+from bpexp.sklearn.solver import new_fitting, optimizer_state, restore_optimizer
 from bpexp.training.arguments import as_tensor
+from bpexp.training.fitting import Fitting
 from bpexp.training.network import Network
 
 FLOATS = [np.float64, np.float32]
 
 _OUTPUT_NAMES = {"identity": "linear", "logistic": "sigmoid", "softmax": "softmax"}
-_ROWS_AT_ONCE = 1 << 21  # of all the epochs that go to the engine in one call
 _LOWEST_RATE = 1e-6  # of learning_rate="adaptive"
 
 
@@ -74,6 +71,7 @@ class Perceptron(Hyperparameters, BaseEstimator):
             self._memories: dict[str, np.ndarray] = {}
             self._rate = float(self.learning_rate_init)
 
+        self._best: Network | None = None  # of this call: without a new best, it keeps its last weights
         held_out = None
         if self.early_stopping:
             rows = self._split(targets, random)
@@ -81,11 +79,10 @@ class Perceptron(Hyperparameters, BaseEstimator):
             (X, targets, weights), held_out = parts
         x, wanted = (as_tensor(values, "X and y", net.weights[0]) for values in (X, targets))
         loss = "squared_error" if self.out_activation_ == "identity" else "cross_entropy"
-        with Threads(torch.get_num_threads()) as threads, torch.no_grad():
-            solver = Solver(self, net, loss, x, wanted, engine_for("auto", x.device, x.dtype, threads))
-            solver.recall(self._memories)
-            stopped = self._train(solver, net, len(x), weights, held_out, random, partial)
-        self._memories = solver.memories()
+        with new_fitting(self, net, loss, x, wanted, weights) as fitting:
+            restore_optimizer(fitting, self._memories)
+            stopped = self._train(fitting, net, held_out, random, 1 if partial else int(self.max_iter))
+            self._memories = optimizer_state(fitting)
         net = self._best or net if self.early_stopping else net
         self.coefs_, self.intercepts_ = [W.numpy().T for W in net.weights], [b.numpy() for b in net.biases]
         if not all(np.isfinite(values).all() for values in self.coefs_ + self.intercepts_):
@@ -108,7 +105,6 @@ class Perceptron(Hyperparameters, BaseEstimator):
         self.best_loss_: Any = None
         self.validation_scores_: Any = None
         self.best_validation_score_: Any = None
-        self._best: Network | None = None
         self._stale = 0  # epochs since the last gain of `tol` or more
 
     def _split(self, targets: np.ndarray, random: np.random.RandomState) -> list[np.ndarray]:
@@ -124,39 +120,44 @@ class Perceptron(Hyperparameters, BaseEstimator):
         return rows
 
     def _train(
-        self,
-        solver: Solver,
-        net: Network,
-        rows: int,
-        weights: np.ndarray | None,
-        held_out: Any,
-        random: np.random.RandomState,
-        partial: bool,
+        self, fitting: Fitting, net: Network, held_out: Any, random: np.random.RandomState, most: int
     ) -> bool:
-        """Whether it stopped for want of progress. The engine takes all epochs up to the first that could be
-        the last."""
-        order, self.n_iter_, last = np.arange(rows), 0, 1 if partial else int(self.max_iter)
-        at_once, stopped = 1 if held_out or self.verbose else max(_ROWS_AT_ONCE // rows, 1), False
-        while self.n_iter_ < last and not stopped:
-            epochs = int(min(at_once, last - self.n_iter_, max(self.n_iter_no_change + 1 - self._stale, 1)))
+        """Train for at `most` so many epochs, and return whether it stopped for want of progress."""
+        rows = fitting.loop.batches.count
+        order = np.arange(rows)
+        at_once = 1 if held_out or self.verbose else fitting.loop.epochs_at_once
+        outputs = self.n_outputs_ if self.out_activation_ == "identity" else 1  # it reports their mean
+        self.n_iter_ = 0
+        stopped = False
+        while self.n_iter_ < most and not stopped:
+            until_it_may_stop = max(self.n_iter_no_change + 1 - self._stale, 1)
+            epochs = int(min(at_once, most - self.n_iter_, until_it_may_stop))
             orders = np.empty((epochs, rows), np.int32)
             for epoch in range(epochs):
-                orders[epoch] = order = random.permutation(order) if self.shuffle else order
-            losses, penalties = solver.train(orders, weights, self._rates(epochs, rows))
-            outputs = self.n_outputs_ if self.out_activation_ == "identity" else 1  # a mean, as reported
-            for self.loss_ in (losses / outputs + penalties).tolist():
-                self.n_iter_, self.t_ = self.n_iter_ + 1, self.t_ + rows
-                self.loss_curve_.append(self.loss_)
-                gained = self._validate(solver, net, *held_out) if held_out else self._loss_fell()
-                self._stale = 0 if gained else self._stale + 1
-            if self.verbose:
-                score = f", validation score = {self.validation_scores_[-1]:f}" if held_out else ""
-                print(f"Iteration {self.n_iter_}, loss = {self.loss_:.8f}{score}")
+                if self.shuffle:
+                    order = random.permutation(order)
+                orders[epoch] = order
+            means = fitting.train(range(epochs), orders, self._rates(epochs, rows)[None])
+            if held_out:
+                fitting.write_weights(net)
+            for loss, penalty in zip(means["loss"], means["penalty"], strict=True):
+                self._end_epoch(loss / outputs + penalty, rows, net, held_out)
             stopped = not np.isfinite(self.loss_) or (
                 self._stale > self.n_iter_no_change and not self._slow()
             )
-        solver.store()
+        fitting.write_weights(net)
         return stopped
+
+    def _end_epoch(self, loss: float, rows: int, net: Network, held_out: Any) -> None:
+        self.n_iter_ += 1
+        self.t_ += rows
+        self.loss_ = loss
+        self.loss_curve_.append(loss)
+        has_gained = self._validate(net, *held_out) if held_out else self._loss_fell()
+        self._stale = 0 if has_gained else self._stale + 1
+        if self.verbose:
+            score = f", validation score = {self.validation_scores_[-1]:f}" if held_out else ""
+            print(f"Iteration {self.n_iter_}, loss = {loss:.8f}{score}")
 
     def _rates(self, epochs: int, rows: int) -> np.ndarray:
         rates = np.full(epochs + 1, self._rate)
@@ -177,8 +178,7 @@ class Perceptron(Hyperparameters, BaseEstimator):
         self.best_loss_ = min(best, self.loss_)
         return self.loss_ <= best - self.tol
 
-    def _validate(self, solver: Solver, net: Network, X: Any, targets: Any, weights: Any) -> bool:
-        solver.store()
+    def _validate(self, net: Network, X: Any, targets: Any, weights: Any) -> bool:
         outputs = net(X).numpy()
         score = self._score(outputs, targets, weights) if np.isfinite(outputs).all() else np.nan
         best = -np.inf if self.best_validation_score_ is None else self.best_validation_score_

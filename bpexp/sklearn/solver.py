@@ -6,82 +6,85 @@
 """
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from bpexp.backprop.parts import ROWS, UNITS
-from bpexp.backprop.passes import step
-from bpexp.config.resolve import complete
-from bpexp.engine.loops import Engine, Loop
+from bpexp.backprop.step import step
+from bpexp.limits import MAX_EPOCHS
 from bpexp.sklearn.parameters import Hyperparameters
-from bpexp.training.batches import Batches
+from bpexp.training.fitting import Fitting
+from bpexp.training.loop import StepInputs, assemble
 from bpexp.training.network import Network
-from bpexp.training.source import Source
-from bpexp.training.stack import Matrices, Stack, flattened
+from bpexp.training.scoring import Carry
+
+_DEFAULT_BATCH = 200
 
 
-class Solver:
-    """Trains a copy of `net`, which `store` brings up to date."""
-
-    def __init__(
-        self, given: Hyperparameters, net: Network, loss: str, x: Tensor, y: Tensor, engine: Engine
-    ) -> None:
-        size = min(200 if given.batch_size == "auto" else int(given.batch_size), len(x))
-        optimizer = (
-            "adam" if given.solver == "adam" else "nesterov" if given.nesterovs_momentum else "momentum"
-        )
-        shape = {"hidden": tuple(net.sizes[1:-1]), "activation": net.activations, "output": net.output}
-        config = complete(shape | {"loss": loss, "optimizer": optimizer, "batch_size": size}, len(x))
-        self._net, self._stack = net, Stack.of_one(net.model(loss), net.parameters(), config, engine)
-        self._stack.add_memories()
-        numbers = {"momentum": given.momentum, "beta1": given.beta_1, "beta2": given.beta_2}
-        numbers |= {"eps": given.epsilon, "weight_decay": given.alpha}
-        self._stack.numbers = {key: self._stack.per_run([float(value)]) for key, value in numbers.items()}
-        source, self._batches = Source(self._stack, x, y), Batches(len(x), size, x)
-        ahead = int(given.max_iter) * self._batches.steps
-        self._loop = Loop(partial(_step, self._stack, source), self._stack.held | source.held, ahead)
-
-    def train(self, orders: np.ndarray, weights: np.ndarray | None, rates: np.ndarray) -> np.ndarray:
-        """An epoch for each of `orders` [epochs, rows], at its rate: [2, epochs], their loss and penalty."""
-        sums = torch.zeros(2, 1, len(orders), 1, 1, dtype=torch.float64)
-        varying = self._batches.operands(orders[None], None if weights is None else weights[orders][None])
-        varying |= {"loss": sums[0], "penalty": sums[1]}
-        varying["lr"] = self._stack.like.new_tensor(rates).view(1, -1, 1, 1)
-        self._stack.engine.run([(self._loop, varying)], 1, len(orders))
-        return sums.numpy().reshape(2, -1) / self._batches.count
-
-    def store(self) -> None:
-        params = self._stack.params(self._stack.held)
-        self._net.assign([type(p)({name: t[0] for name, t in p.items()}) for p in params])
-
-    def memories(self) -> dict[str, np.ndarray]:
-        return {name: tensor.numpy().copy() for name, tensor in self._stack.memories.items()}
-
-    def recall(self, memories: Mapping[str, np.ndarray]) -> None:
-        if memories.keys() == self._stack.memories.keys():  # or else the solver is another now
-            for name, values in memories.items():
-                self._stack.memories[name].numpy()[...] = values
+def new_fitting(
+    given: Hyperparameters, net: Network, loss: str, x: Tensor, y: Tensor, weights: np.ndarray | None
+) -> Fitting:
+    """Prepare the training loop for an estimator's parameters, and for rows with these `weights`."""
+    optimizer = "adam"
+    if given.solver == "sgd":
+        optimizer = "nesterov" if given.nesterovs_momentum else "momentum"
+    settings = {
+        "loss": loss,
+        "optimizer": optimizer,
+        "lr": 1.0,  # each epoch's rate is given when it trains
+        "weight_decay": 1.0,  # this turns it on, and its value is set below
+        "batch_size": _DEFAULT_BATCH if given.batch_size == "auto" else int(given.batch_size),
+        "last_batch": "keep",
+        "epochs": min(int(given.max_iter), MAX_EPOCHS),
+    }
+    fitting = Fitting.prepared(net.model(loss), net.tensors(), x, y, len(x), settings, _step)
+    numbers = {"momentum": given.momentum, "beta1": given.beta_1, "beta2": given.beta_2}
+    numbers |= {"eps": given.epsilon, "weight_decay": given.alpha}
+    for key, held in fitting.loop.stack.settings.items():
+        held.fill_(float(numbers[key]))
+    fitting.loop.row_weights = None if weights is None else weights[None]
+    fitting.loop.sum_names = ["loss", "penalty"]
+    return fitting
 
 
-def _step(stack: Stack, source: Source, given: Matrices) -> dict[str, Any]:
-    batch, params, model = source.batch(given), stack.params(given), stack.model(given)
-    total = given["weight"].sum(ROWS, keepdim=True)
-    each = (1 / total).where(total != 0, 0.0)  # rows that all have a weight of 0 teach nothing
-    share, decay = given["weight"] * each, given["weight_decay"] * each
+def optimizer_state(fitting: Fitting) -> dict[str, np.ndarray]:
+    """Return a copy of what the optimizer remembers, for the next `partial_fit`."""
+    return {name: tensor.numpy().copy() for name, tensor in fitting.loop.stack.state.optimizer.items()}
+
+
+def restore_optimizer(fitting: Fitting, state: Mapping[str, np.ndarray]) -> None:
+    held = fitting.loop.stack.state.optimizer
+    if state.keys() == held.keys():  # or else the solver is another now
+        for name, values in state.items():
+            held[name].numpy()[...] = values
+
+
+def _step(carry: Carry, inputs: StepInputs) -> tuple[Carry, StepInputs]:
+    stack, data = carry
+    rows: Any = inputs.rows
+    total_weight = rows.weight.sum(ROWS, keepdim=True)
+    per_weight = (1 / total_weight).where(total_weight != 0, 0.0)  # rows that all weigh 0 teach nothing
+    share = rows.weight * per_weight
+    decay = stack.settings["weight_decay"] * per_weight
+
     if stack.config.optimizer == "adam":
-        scale, lr = 1, given["lr"]
-        eps = given["eps"] * stack.descent(given, lr)[1]["c2"].rsqrt()
-    else:
-        scale, lr, eps = given["lr"], 1, given["eps"]
-    descent, clocks = stack.descent({**given, "weight_decay": decay * scale, "eps": eps}, lr)
-    z, new = step(model.layers, model.loss, descent, params, batch.x, batch.y, share * scale)
+        clocks = stack.state.optimizer
+        _, c2 = stack.descent(None).optimizer.tick(clocks["c1"], clocks["c2"])
+        settings = {"weight_decay": decay, "eps": stack.settings["eps"] * c2.rsqrt()}
+        converted = inputs._replace(rows=rows._replace(share=share))
+    else:  # the rate goes into the gradient
+        settings = {"weight_decay": decay * inputs.lr}
+        converted = inputs._replace(rows=rows._replace(share=share * inputs.lr), lr=1)  # type: ignore[arg-type]
+    examples = data.fetch(rows.indices)
+    descent, batch = assemble(stack._replace(settings=stack.settings | settings), examples, converted)
+    z, state = step(descent, stack.state, batch)
 
-    rows = 1 / given["presence"].amax(ROWS, keepdim=True)
-    loss = (model.loss.rows(z, batch.y).unsqueeze(UNITS) * share).sum(ROWS, keepdim=True)
-    squares: Any = sum(p.W.square().sum(ROWS, keepdim=True).sum(UNITS, keepdim=True) for p in params)
-    sums = {"loss": loss, "penalty": 0.5 * decay * squares}
-    return flattened(new) | clocks | {name: given[name] + (rows * sums[name]).double() for name in sums}
+    loss = (descent.model.loss.rows(z, batch.y).unsqueeze(UNITS) * share).sum(ROWS, keepdim=True)
+    matrices = [p["W"] for p in stack.state.params if "W" in p]
+    squares: Any = sum(W.square().sum(ROWS, keepdim=True).sum(UNITS, keepdim=True) for W in matrices)
+    means = {"loss": loss, "penalty": 0.5 * decay * squares}
+    count = 1 / rows.presence.amax(ROWS, keepdim=True)
+    sums = {name: total + (count * means[name]).double() for name, total in inputs.sums.items()}
+    return Carry(stack._replace(state=state), data), inputs._replace(sums=sums)

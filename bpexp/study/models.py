@@ -1,7 +1,7 @@
 """A finished run as something to predict with: its network, and the scaling of its training rows."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,22 +9,25 @@ import torch
 from safetensors.torch import save
 
 from bpexp.backprop.outputs import OUTPUTS
-from bpexp.backprop.parts import Parameters
 from bpexp.backprop.plugins import PLUGINS
-from bpexp.config.keys import named_parts, part_settings
+from bpexp.backprop.structure import Structure
+from bpexp.config.keys import named_parts
 from bpexp.config.plugins.description import format_1_fingerprint
 from bpexp.config.plugins.identity import identify
 from bpexp.config.run_config import RunConfig
+from bpexp.config.sizes import model_of
 from bpexp.errors import InputError
 from bpexp.study.checkpoints import load_checkpoint
+from bpexp.study.datasets import load_info
 from bpexp.study.files import Folder
 from bpexp.study.index import Entry
+from bpexp.training.devices import DTYPES
 from bpexp.training.network import Network
-from bpexp.training.packing import unpacked
+from bpexp.training.packing import stored_params, unpack
 from bpexp.training.prediction import logits as compute_logits
 from bpexp.training.records import BY_SEED
 
-_PREDICTING = ("activation", "layer")  # the other kinds of part have no hand in a prediction
+_PREDICTING = ("model", "activation", "layer")  # the other kinds of part have no hand in a prediction
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,8 @@ class Predictor:
 
     def __call__(self, x: np.ndarray, logits: bool = False) -> np.ndarray:
         """The outputs for unscaled rows, or with `logits` their zᴸ."""
-        net = self.network
-        z = compute_logits(self.config, net.model(), net.parameters(), np.asarray(x), self.shift, self.scale)
-        outputs = z if logits else OUTPUTS[net.output]().forward(z.T).T
+        z = compute_logits(self.config, self.network, np.asarray(x), self.shift, self.scale)
+        outputs = z if logits else OUTPUTS[self.network.output]().forward(z.T).T
         return outputs.numpy() * self.target_std + self.target_mean
 
     def export(self, path: Path) -> None:
@@ -57,24 +59,29 @@ class Predictor:
 
 def load_model(folder: Folder, entry: Entry) -> Predictor:
     run = entry.plan.runs[entry.place]
-    config, layers = run.config, range(len(run.config.hidden) + 1)
     if entry.result.status != "done":
         raise InputError(f"run {run.id} has no usable weights: {entry.result.error}")
-    _require_plugins(config)
-    stored = load_checkpoint(folder.outcome(entry.plan.number), curves=False)[0].arrays
-
-    def own(name: str, i: int) -> torch.Tensor:
-        return torch.from_numpy(unpacked(stored, [f"{name}.{i}"])[f"{name}.{i}"][entry.place])
-
-    keys = "norm", "residual", "bias", "parametrization", *part_settings(*_PREDICTING)
-    settings = {key: config.values[key] for key in keys if config.values.get(key) is not None}
-    weights, biases = [own("W", i) for i in layers], [own("b", i)[:, 0] for i in layers]
-    network = Network.from_weights(weights, biases, config.activation, config.output, **settings)
-    network.assign(
-        [Parameters({name: own(name, i) for name in p}) for i, p in enumerate(network.parameters())]
-    )
+    _require_plugins(run.config)
+    info, _ = load_info(folder, run.config.data_id)
+    # The rule, the loss and the optimizer have no hand in a prediction, and may be plug-ins that aren't here.
+    model = replace(model_of(run.config, info), rule="backprop", losses=("squared_error",))
+    arrays = load_checkpoint(folder.outcome(entry.plan.number), curves=False)[0].arrays
+    params = []
+    for slot in model.structure.slots:
+        dtype = DTYPES[run.config.dtype]
+        params.append({name: torch.empty(shape, dtype=dtype) for name, shape in slot.shapes.items()})
+    stored = stored_params(model.structure, params)
+    unpack({name: _array(arrays, name, model.structure)[entry.place] for name in stored}, stored)
     group = entry.plan.seeds.index(run.seed)
-    return Predictor(config, network, *(stored[name][group] for name in BY_SEED))
+    return Predictor(run.config, Network.of(model, params), *(arrays[name][group] for name in BY_SEED))
+
+
+def _array(arrays: dict[str, np.ndarray], name: str, structure: Structure) -> np.ndarray:
+    """Find a stored array. Before format 3, a plug-in norm's tensors had short names, as in "gain.0"."""
+    if name in arrays:
+        return arrays[name]
+    _, place, parameter = name.split(".")
+    return arrays[f"{parameter}.{structure.numbers[int(place)] - 1}"]
 
 
 def _require_plugins(config: RunConfig) -> None:

@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import cache
 
 from bpexp.backprop.activations import ACTIVATIONS
-from bpexp.backprop.metrics import METRICS
+from bpexp.backprop.metrics import METRICS, Metric, RunMetric
 from bpexp.backprop.plugins import PLUGINS, Plugin
 from bpexp.config.plugins.identity import identify
 from bpexp.config.plugins.validation import check_plugin
 from bpexp.config.request import Request
 from bpexp.errors import InputError, unknown
+from bpexp.sweeps.previews import measured_values
 from bpexp.training.log_config import ALWAYS, BUILT_IN, BY_LAYER, LogConfig
 from bpexp.training.records import Plan
 
@@ -27,6 +28,10 @@ class Measuring:
             runs == 1 if options.histograms is None else options.histograms,
             options.eval_every,
             tuple((name, self._vetted(name)) for name in names if self._is_extra(name)),
+        )
+        of_runs = [name for name in self.log_config.names if issubclass(METRICS.get(name, Metric), RunMetric)]
+        self.log_config = replace(
+            self.log_config, measured=measured_values(of_runs, request, self.log_config)
         )
         histograms = bool(options.histograms)
         every = options.diagnostics_every if histograms else options.diagnostics_every or 0

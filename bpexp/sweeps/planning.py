@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
 
+from bpexp.backprop.structure import Structure
 from bpexp.config.keys import RunKeys, settings_in_force
 from bpexp.config.run_config import Run, RunConfig
-from bpexp.config.sizes import layer_sizes
+from bpexp.config.sizes import model_of, named_keys
 from bpexp.data.dataset import Dataset
 from bpexp.data.info import DatasetInfo
 from bpexp.sweeps.cost import GPU_SECONDS_A_LAYER, run_values, step_seconds
@@ -24,6 +25,7 @@ class Grouping:
 
     groups: tuple[tuple[Run, ...], ...]
     info: DatasetInfo
+    structure: Structure
 
     @property
     def runs(self) -> tuple[Run, ...]:
@@ -43,17 +45,16 @@ class Grouping:
 
     def values(self) -> int:
         """Estimate how many numbers the stack holds, with its curves."""
-        one_run = run_values(layer_sizes(self.config, self.info), self.batch_rows)
+        one_run = run_values(self.structure, self.batch_rows)
         return self.size * (one_run + 20 * self.config.epochs)
 
     def seconds(self, device: str = "cpu") -> float:
         """Estimate its time on one core or one GPU. A validation row costs a third of a training row."""
         train, val, _ = self.info.sizes
-        sizes = layer_sizes(self.config, self.info)
-        step = self.size * step_seconds(sizes, self.batch_rows, device, self.config.dtype)
+        step = self.size * step_seconds(self.structure, self.batch_rows, device, self.config.dtype)
         step *= 1 + val / train / 3
         if device == "cuda":
-            step += GPU_SECONDS_A_LAYER * (len(sizes) - 1)
+            step += GPU_SECONDS_A_LAYER * len(self.structure.heads)
         return self.config.epochs * self.config.steps(train) * step
 
     def by_loss(self) -> list[Self]:
@@ -95,7 +96,7 @@ def group_runs(runs: Iterable[Run], datasets: Mapping[str, Dataset]) -> list[Gro
     groupings = []
     for groups in sorted(by_size.values(), key=lambda groups: groups[0][0].id):
         info = datasets[groups[0][0].config.data_id].info
-        groupings.append(Grouping(tuple(groups), info))
+        groupings.append(Grouping(tuple(groups), info, model_of(groups[0][0].config, info).structure))
     return groupings
 
 
@@ -139,4 +140,6 @@ def _structure(config: RunConfig) -> str:
             effects.append(values[key])
         else:  # it matters only whether it is switched on
             effects.append(values[key] == setting.default)
+    if config.model != "mlp":  # its layers may depend in any way on the keys that it names
+        effects += [values[key] for key in named_keys(config.model)]
     return repr((effects, config.data_id, config.plugins))

@@ -12,16 +12,15 @@ from typing import Self
 import torch
 
 from bpexp.checking.monitoring import CHECKS
+from bpexp.config.sizes import model_of, scales_by_channel
 from bpexp.data.dataset import Dataset
-from bpexp.engine.choice import engine_for
 from bpexp.engine.threads import Threads
 from bpexp.training.devices import DTYPES, full_precision
 from bpexp.training.records import Plan, Progress, State
+from bpexp.training.stack import engine_for_config
 from bpexp.training.trainer import Trainer
 
 SECONDS = 2.0  # between a stack's checkpoints, and between updates of its curves
-
-_torch_generator_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Worker:
     def advance(self, plan: Plan, state: State | None) -> Progress | Crash:
         """Train a stack on from `state`. Several threads may call this at once, each for its own stack."""
         try:
-            with self._torch_settings(plan):
+            with self._torch_settings():
                 return self._train(plan, state)
         except (Exception, SystemExit) as error:
             crash = Crash.of(error)
@@ -79,19 +78,15 @@ class Worker:
 
     def _start(self, plan: Plan, state: State | None) -> Trainer:
         config = plan.config
-        engine_name = "torch" if config.untraceable else self.engine
-        engine = engine_for(engine_name, self.device, DTYPES[config.dtype], self.threads)
-        splits = [self._split[config.data_id](seed) for seed in plan.seeds]
-        return Trainer(plan, self.datasets[config.data_id], splits, self.device, engine, CHECKS, state)
+        data = self.datasets[config.data_id]
+        engine = engine_for_config(config, self.engine, self.device, DTYPES[config.dtype], self.threads)
+        by_channel = scales_by_channel(model_of(config, data.info).structure)
+        splits = [self._split[config.data_id](seed, by_channel) for seed in plan.seeds]
+        return Trainer(plan, data, splits, self.device, engine, CHECKS, state)
 
     @contextmanager
-    def _torch_settings(self, plan: Plan) -> Iterator[None]:
+    def _torch_settings(self) -> Iterator[None]:
         with ExitStack() as settings, full_precision(self.device), torch.no_grad():
-            gpus = []
             if self.device.type == "cuda":
-                gpus.append(self.device)
                 settings.enter_context(torch.cuda.device(self.device))  # a new thread starts on GPU 0
-            if plan.config.random:
-                settings.enter_context(_torch_generator_lock)
-                settings.enter_context(torch.random.fork_rng(gpus))
             yield

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,14 @@ _POINTS_A_DECADE = 20
 _NEVER = np.zeros(0, int)
 
 
+class Measured(NamedTuple):
+    """One of the values of a metric that sees the run."""
+
+    metric: str
+    name: str
+    is_number: bool
+
+
 @dataclass(frozen=True)
 class LogConfig:
     check: bool
@@ -26,36 +34,51 @@ class LogConfig:
     eval_every: int | str = 1
     metrics: tuple[tuple[str, str], ...] = ()
     """Each one's name, and its fingerprint if it is a plug-in."""
+    measured: tuple[Measured, ...] = ()
+    """What those of them that have a method `measure` return."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return replace(cls(**stored), metrics=tuple(map(tuple, stored.get("metrics", ()))))
+        metrics = tuple((name, fingerprint) for name, fingerprint in stored.get("metrics", ()))
+        measured = tuple(Measured(*value) for value in stored.get("measured", ()))
+        return replace(cls(**stored), metrics=metrics, measured=measured)
 
     @property
     def names(self) -> list[str]:
         return [name for name, _ in self.metrics]
 
     @property
+    def run_metrics(self) -> list[str]:
+        """The names of the metrics that see the run."""
+        return list(dict.fromkeys(value.metric for value in self.measured))
+
+    @property
     def columns(self) -> list[str]:
-        """Of runs.csv, for its metrics."""
-        parts = {**dict.fromkeys(BY_LAYER, ()), **dict.fromkeys(OF_GRADIENTS, ("train",))}
-        return [
-            f"{part}_{name}"
-            for name, fingerprint in self.metrics
-            for part in (parts[name] if name in parts and not fingerprint else ("val", "test"))
-        ]
+        """The columns of runs.csv that its metrics have."""
+        columns = []
+        for name, fingerprint in self.metrics:
+            is_built_in = not fingerprint
+            if name in self.run_metrics:
+                columns += [value.name for value in self.measured if value.metric == name and value.is_number]
+            elif is_built_in and name in OF_GRADIENTS:
+                columns.append(f"train_{name}")
+            elif not (is_built_in and name in BY_LAYER):
+                columns += [f"val_{name}", f"test_{name}"]
+        return columns
 
     def evaluated(self, epochs: int) -> np.ndarray:
         return _marks(self.eval_every, epochs)
 
     def diagnosed(self, epochs: int) -> np.ndarray:
-        """By default up to ten times, a power of two apart: a longer run needs none that a shorter lacks."""
+        """Return ten epochs or so, a power of two apart: a longer run needs none that a shorter lacks."""
         every = self.diagnostics_every
         return _marks(2 ** max(math.ceil(math.log2(epochs / 10)), 0) if every is None else every, epochs)
 
     def due(self, tag: str, epochs: int) -> np.ndarray:
         """The epochs at which a run of this length may have a point on that curve."""
         family, _, member = tag.partition("/")
+        if not member:
+            return self.evaluated(epochs) if any(value.name == tag for value in self.measured) else _NEVER
         if family in ("train", "val", *BY_LAYER):
             name = family if family in BY_LAYER else member
             return self.evaluated(epochs) if name in (*ALWAYS, *self.names) else _NEVER
@@ -79,27 +102,32 @@ class LogConfig:
         return same_checks and earlier.covers(self, start, of=epochs)
 
     def widened(self, earlier: Self, epochs: int) -> Self:
-        """With what `earlier` measured, so that training a run again loses none of it."""
-
-        def finer(key: str) -> Any:
-            own, other = getattr(self, key), getattr(earlier, key)
-            choices: Any = own, other, math.gcd(own, other) if type(own) is type(other) is int else 1
-            both = self, replace(self, **{key: other})
-            return next(
-                every
-                for every in choices
-                if all(replace(self, **{key: every}).covers(each, epochs) for each in both)
-            )
-
+        """Add what `earlier` measured, so that training a run again loses none of it."""
+        metrics = dict((*earlier.metrics, *self.metrics))
+        only_earlier = [value for value in earlier.measured if value.metric in metrics.keys() - self.names]
         return replace(
             self,
             check=self.check or earlier.check,
             check_every=math.gcd(self.check_every, earlier.check_every),
-            diagnostics_every=finer("diagnostics_every"),
+            diagnostics_every=self._finer("diagnostics_every", earlier, epochs),
             histograms=self.histograms or earlier.histograms,
-            eval_every=finer("eval_every"),
-            metrics=tuple(dict((*earlier.metrics, *self.metrics)).items()),
+            eval_every=self._finer("eval_every", earlier, epochs),
+            metrics=tuple(metrics.items()),
+            measured=(*only_earlier, *self.measured),
         )
+
+    def _finer(self, key: str, earlier: Self, epochs: int) -> Any:
+        """Return the coarsest spacing for this key that has all the points of both."""
+        spacing = getattr(self, key)
+        earlier_spacing = getattr(earlier, key)
+        choices = [spacing, earlier_spacing]
+        if type(spacing) is int and type(earlier_spacing) is int:
+            choices.append(math.gcd(spacing, earlier_spacing))
+        for choice in choices:
+            chosen = replace(self, **{key: choice})
+            if chosen.covers(self, epochs) and chosen.covers(replace(self, **{key: earlier_spacing}), epochs):
+                return choice
+        return 1
 
 
 def next_after(epoch: int, marks: np.ndarray) -> float:

@@ -1,48 +1,50 @@
 """A network's zᴸ for unscaled rows, by the code that scored it in training, and so to the same bits."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from bpexp.backprop.model import Model
-from bpexp.backprop.parts import Parameters
-from bpexp.backprop.passes import predict
 from bpexp.config.run_config import RunConfig
-from bpexp.engine.choice import engine_for
-from bpexp.engine.loops import Loop
 from bpexp.engine.threads import Threads
 from bpexp.training.batches import Batches
-from bpexp.training.scoring import rows_at_once
-from bpexp.training.source import Source
-from bpexp.training.stack import Matrices, Stack
+from bpexp.training.device_dataset import as_given, with_scaling
+from bpexp.training.network import Network, first_tensor
+from bpexp.training.scan import Scan
+from bpexp.training.scoring import Carry, rows_at_once
+from bpexp.training.stack import engine_for_config, stack_of_one
 
 
-def logits(
-    config: RunConfig,
-    model: Model,
-    params: list[Parameters],
-    x: np.ndarray,
-    shift: np.ndarray,
-    scale: np.ndarray,
-) -> torch.Tensor:
-    """[rows, features] -> [rows, outputs]"""
-    like = params[0].W
+class _Predicting(NamedTuple):
+    indices: Tensor
+    z: Tensor
+
+
+def logits(config: RunConfig, net: Network, x: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> Tensor:
+    """Return [rows, outputs] for x [rows, features]."""
+    model = net.model()
+    params = net.tensors()
+    like = first_tensor(params)
+    outputs = model.sizes[-1]
     if len(x) == 0:
-        return like.new_empty(0, model.sizes[-1])
+        return like.new_empty(0, outputs)
     with Threads() as threads, torch.no_grad():
-        engine = engine_for("torch" if config.untraceable else "auto", like.device, like.dtype, threads)
-        stack = Stack.of_one(model, params, config, engine)
+        engine = engine_for_config(config, "auto", like.device, like.dtype, threads)
+        stack = stack_of_one(model, params, config, engine)
         table = np.require(x, None if x.dtype in (np.uint8, np.float32) else np.float64, ("C", "W"))
-        source = Source(stack, torch.from_numpy(table), None, has_missing=True)
-        source.scale(not shift.any() and np.ptp(scale) == 0, shift=shift[None], scale=scale[None])
+        data = as_given(stack, torch.from_numpy(table))._replace(has_missing=True)
+        are_pixels = not shift.any() and np.ptp(scale) == 0
+        data = with_scaling(stack, data, None if are_pixels else shift[None], scale[None])
 
-        def forward(given: Matrices) -> dict[str, Any]:
-            return {"z": predict(stack.model(given).layers, stack.params(given), source.inputs(given))}
-
-        batches = Batches(len(x), rows_at_once(stack, len(x)), like)
-        z = like.new_empty(1, 1, batches.steps, model.sizes[-1], batches.size)
-        index = batches.operands(np.arange(len(x))[None, None])["index"]
-        loop = Loop(forward, stack.held | source.held, batches.steps)
-        engine.run([(loop, {"index": index, "z": z})], runs=1)
+        batches = Batches(len(x), rows_at_once(stack, len(x)), like.dtype, like.device)
+        indices = batches.cut(np.arange(len(x))[None, None]).indices
+        z = like.new_empty(1, 1, batches.steps, outputs, batches.size)
+        scan = Scan(_predict, Carry(stack, data), batches.steps)
+        engine.run([scan.over(_Predicting(indices, z))], runs=1)
     return z.mT.flatten(0, -2)[: len(x)]
+
+
+def _predict(carry: Carry, inputs: _Predicting) -> tuple[Carry, _Predicting]:
+    x = carry.data.fetch_inputs(inputs.indices)
+    return carry, inputs._replace(z=carry.stack.model.predict(carry.stack.state.params, x))

@@ -48,7 +48,7 @@ class Plan:
 
     @property
     def config(self) -> RunConfig:
-        """For what all of its runs have in common."""
+        """The first run's, for what all of its runs have in common."""
         return self.runs[0].config
 
     def to_json(self) -> dict[str, Any]:
@@ -102,34 +102,36 @@ class Checks(NamedTuple):
 class Series(NamedTuple):
     epochs: np.ndarray
     values: np.ndarray
-    """[runs, epochs], or for a histogram [runs, epochs, 2 + bins]"""
+    """[runs, epochs]. A histogram or a stored tensor has further axes."""
 
 
 History = dict[str, Series]
 
 
-def joined(earlier: History, later: History) -> History:
-    both = {
-        tag: Series(
-            np.concatenate([old.epochs, new.epochs]), np.concatenate([old.values, new.values], axis=1)
-        )
-        for tag, old in earlier.items()
-        if (new := later.get(tag))
-    }
-    return earlier | later | both
+def joined(*histories: History) -> History:
+    """Put histories end to end."""
+    pieces: dict[str, list[Series]] = {}
+    for history in histories:
+        for tag, series in history.items():
+            pieces.setdefault(tag, []).append(series)
+    return {tag: _concatenated(series) for tag, series in pieces.items()}
+
+
+def _concatenated(pieces: list[Series]) -> Series:
+    if len(pieces) == 1:
+        return pieces[0]
+    epochs = np.concatenate([piece.epochs for piece in pieces])
+    return Series(epochs, np.concatenate([piece.values for piece in pieces], axis=1))
 
 
 def thinned(history: History, plan: Plan) -> History:
-    """With only the points that the plan's log_config asks for."""
-    masks = {
-        tag: np.isin(series.epochs, plan.log_config.due(tag, plan.config.epochs))
-        for tag, series in history.items()
-    }
-    return {
-        tag: Series(epochs[masks[tag]], values[:, masks[tag]])
-        for tag, (epochs, values) in history.items()
-        if masks[tag].any()
-    }
+    """Keep only the points that the plan asks to have logged."""
+    kept = {}
+    for tag, (epochs, values) in history.items():
+        is_due = np.isin(epochs, plan.log_config.due(tag, plan.config.epochs))
+        if is_due.any():
+            kept[tag] = Series(epochs[is_due], values[:, is_due])
+    return kept
 
 
 @dataclass(frozen=True)
@@ -139,13 +141,13 @@ class State:
     epoch: int
     arrays: dict[str, np.ndarray]
     failures: dict[int, str]
-    """Why a run, by its place in the stack, failed its gradient check."""
+    """Why a run, by its place in the stack, has failed."""
     step: int = 0
     """How many steps it is into the next epoch, if that is a long one."""
 
     @property
     def last_epochs(self) -> np.ndarray:
-        """For each run, where its curves end: early if it diverged, failed or lost patience."""
+        """The epoch at which each run's curves end: early if it diverged, failed or was stopped."""
         return self.arrays["last_epoch"]
 
 

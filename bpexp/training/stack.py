@@ -3,127 +3,173 @@
 Runs of one seed are neighbours, and make up a *group*: they see the same rows in the same order.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bpexp.backprop.model import Model, learned
-from bpexp.backprop.optimizers import OPTIMIZERS, Descent
-from bpexp.backprop.parts import Parameters
+from bpexp.backprop.model import Model
+from bpexp.backprop.parts import Tensors
+from bpexp.backprop.step import Descent, TrainState
+from bpexp.backprop.whole_step import WholeDescent, descent_for
 from bpexp.config.keys import RunKeys, settings_in_force
 from bpexp.config.run_config import Run, RunConfig
+from bpexp.engine.choice import engine_for
 from bpexp.engine.loops import Engine
+from bpexp.engine.stacked import Stacked
+from bpexp.engine.threads import Threads
+from bpexp.training.devices import DTYPES, upload
 from bpexp.training.first_weights import first_weights
+from bpexp.training.scan import map_tensors
+from bpexp.training.seeding import Purpose, seeded_generator, torch_seed
 
-Matrices = Mapping[str, Any]
-"""What a step is given, by name: tensors, or their stand-ins while it is traced. Layer 0's W is "W.0"."""
 
+class Stack(NamedTuple):
+    """It is a tree, in the sense of `scan`: while a step is traced, its tensors are stand-ins."""
 
-class Stack:
-    def __init__(
-        self, model: Model, params: Sequence[Parameters], configs: Sequence[RunConfig], engine: Engine
-    ) -> None:
-        """`params` are [runs, ...], with a config for each run."""
-        self.engine, self.configs, self.config, self.runs = engine, configs, configs[0], len(configs)
-        self.like = params[0].W.new_empty(0)
-        losses = tuple(dict.fromkeys(config.loss for config in configs))
-        of_plugins = {key: value for key, value in self.config.values.items() if "." in key}
-        self._model = replace(model, losses=losses, values=of_plugins)
-        self._names = [list(p) for p in params]
-        self.weights = {name: engine.hold(tensor) for name, tensor in flattened(params).items()}
-        self.numbers = {key: self.per_run(values) for key, values in _numbers(configs, losses).items()}
-        self.memories: dict[str, Tensor] = {}
-
-    def add_memories(self) -> None:
-        """The optimizer's, all 0."""
-        optimizer, engine = OPTIMIZERS[self.config.optimizer], self.engine
-        params = self.params(self.weights)
-        self.memories = {name: self.per_run([0] * self.runs) for name in optimizer.clocks}
-        for i, p in enumerate(params):
-            for name, memory in product(learned(p), optimizer.memories):
-                self._names[i].append(f"{memory}.{name}")
-                self.memories[f"{memory}.{name}.{i}"] = engine.hold(torch.zeros_like(p[name]))
-
-    @classmethod
-    def initial(cls, runs: Sequence[Run], sizes: tuple[int, ...], like: Tensor, engine: Engine) -> Self:
-        """Weights are drawn once for all the runs that start from the same."""
-        model, distinct = model_of(runs[0].config, sizes), dict[tuple[str, int, int | None, float], int]()
-        keys = [(run.config.init, run.seed, run.config.init_seed, run.config.init_scale) for run in runs]
-        index = torch.tensor([distinct.setdefault(key, len(distinct)) for key in keys], device=like.device)
-        drawn = [first_weights(model, *key, runs[0].config.parametrization == "mup") for key in distinct]
-        params = [
-            Parameters({name: torch.stack([p[name] for p in layer]).to(like)[index] for name in layer[0]})
-            for layer in zip(*drawn, strict=True)
-        ]
-        return cls(model, params, [run.config for run in runs], engine)
-
-    @classmethod
-    def of_one(cls, model: Model, params: Sequence[Parameters], config: RunConfig, engine: Engine) -> Self:
-        with_run_axis = [Parameters({name: t[None] for name, t in p.items()}) for p in params]
-        return cls(model, with_run_axis, [config], engine)
+    shared_model: Model
+    """The model without the settings that differ from run to run."""
+    configs: tuple[RunConfig, ...]
+    engine: Engine
+    dtype: torch.dtype
+    device: torch.device
+    settings: Tensors
+    """The settings that enter a step as numbers, each as [runs, 1, 1]."""
+    state: TrainState
+    averaged: list[Tensors] | None = None
+    """The optimizer's `eval_params`, if it has that method."""
 
     @property
-    def held(self) -> dict[str, Tensor]:
-        return self.weights | self.memories | self.numbers
+    def runs(self) -> int:
+        return len(self.configs)
 
     @property
-    def stored(self) -> dict[str, Tensor]:
-        """The weights without a rule's feedback matrices, which follow from the seed."""
-        return {name: each for name, each in self.weights.items() if not name.startswith("feedback")}
+    def config(self) -> RunConfig:
+        """The first run's, for what all runs have in common."""
+        return self.configs[0]
 
     @property
-    def sizes(self) -> tuple[int, ...]:
-        return self._model.sizes
+    def model(self) -> Model:
+        return replace(self.shared_model, values={**self.shared_model.values, **self.settings})
 
-    def per_run(self, values: Sequence[Any], dtype: torch.dtype | None = None) -> Tensor:
-        return self.engine.hold(self.like.new_tensor(values, dtype=dtype).view(-1, 1, 1))
+    @property
+    def scored_params(self) -> list[Tensors]:
+        """The weights that are scored, kept and exported."""
+        if self.averaged is None:
+            return self.state.params
+        return [p | averaged for p, averaged in zip(self.state.params, self.averaged, strict=True)]
 
-    def model(self, given: Matrices) -> Model:
-        numbers = {key: given[key] for key in self.numbers}
-        return replace(self._model, values={**self._model.values, **numbers})
+    @property
+    def has_whole_optimizer(self) -> bool:
+        return isinstance(self.descent(None), WholeDescent)
 
-    def params(self, given: Matrices) -> list[Parameters]:
-        return [
-            Parameters({name: given[f"{name}.{i}"] for name in names}) for i, names in enumerate(self._names)
-        ]
+    def descent(self, lr: Any) -> Descent:
+        return descent_for(self.model, self.config.optimizer, lr)
 
-    def descent(self, given: Matrices, lr: Any) -> tuple[Descent, dict[str, Any]]:
-        """For the next step; and the optimizer's clocks as they are in it."""
-        model = self.model(given)
-        optimizer = OPTIMIZERS[self.config.optimizer](model.values)
-        clocks = optimizer.tick(*(given[name] for name in optimizer.clocks))
-        mup = self.config.parametrization == "mup"
-        descent = model.descent(optimizer, self.params(given), lr, clocks, mup)
-        return descent, dict(zip(optimizer.clocks, clocks, strict=True))
+    def hold(self, values: Sequence[float] | np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
+        """Give the engine one number for each run to hold."""
+        return self.engine.hold(self.upload(np.array(values, float).reshape(-1, 1, 1), dtype))
+
+    def upload(self, values: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
+        return upload(values, self.device).to(dtype or self.dtype)
+
+    def zeros(self, *shape: int) -> Tensor:
+        """Make room for a result in float64, with a first axis of runs."""
+        return torch.zeros(self.runs, *shape, dtype=torch.float64, device=self.device)
 
     def by_run(self, tensor: Tensor) -> Tensor:
-        """From one entry for each group."""
+        """Repeat each group's entry for each of its runs."""
         return tensor.repeat_interleave(self.runs // len(tensor), 0)
 
 
-def model_of(config: RunConfig, sizes: tuple[int, ...]) -> Model:
-    shape = config.norm, config.residual, config.bias, config.rule
-    return Model(sizes, config.activation, config.output, (config.loss,), *shape, config.values)
+def new_stack(model: Model, runs: Sequence[Run], device: torch.device, engine: Engine) -> Stack:
+    """Draw the runs' first weights, once for all the runs that start from the same."""
+    starts = [(run.config.init, run.seed, run.config.init_seed, run.config.init_scale) for run in runs]
+    numbers = {start: number for number, start in enumerate(dict.fromkeys(starts))}
+    drawn = [first_weights(model, *start) for start in numbers]
+    index = torch.tensor([numbers[start] for start in starts], device=device)
+    dtype = DTYPES[runs[0].config.dtype]
+    params = []
+    for place, names in enumerate(drawn[0]):
+        distinct = {name: torch.stack([network[place][name] for network in drawn]) for name in names}
+        params.append({name: tensor.to(device, dtype)[index] for name, tensor in distinct.items()})
+    stack = stack_of(model, params, [run.config for run in runs], engine)
+    return with_optimizer(stack, [run.seed for run in runs])
 
 
-def flattened(params: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    return {f"{name}.{i}": tensor for i, p in enumerate(params) for name, tensor in p.items()}
+def stack_of_one(model: Model, params: list[Tensors], config: RunConfig, engine: Engine) -> Stack:
+    """Make a stack of one network, with a copy of its weights."""
+    return stack_of(model, map_tensors(lambda tensor: tensor[None], params), [config], engine)
 
 
-def _numbers(configs: Sequence[RunConfig], losses: tuple[str, ...]) -> dict[str, Sequence[Any]]:
-    """The settings that enter the step as numbers, run by run."""
-    first, numbers = configs[0], dict[str, Sequence[Any]]()
-    switches = {key: each for key, each in RunKeys.settings.items() if each.effect == "switch"}
-    for key, each in (settings_in_force({**first.values, "schedule": None, "init": None}) | switches).items():
+def stack_of(model: Model, params: list[Tensors], configs: Sequence[RunConfig], engine: Engine) -> Stack:
+    """Make a stack with a copy of `params` [runs, ...]. Its optimizer has no state yet."""
+    like = next(tensor for p in params for tensor in p.values())
+    model = replace(model, losses=tuple(dict.fromkeys(config.loss for config in configs)))
+    state = TrainState(map_tensors(engine.hold, params), {})
+    stack = Stack(model, tuple(configs), engine, like.dtype, like.device, {}, state)
+    return stack._replace(
+        settings={key: stack.hold(values) for key, values in _numbers(model, configs).items()}
+    )
+
+
+def with_optimizer(stack: Stack, seeds: Sequence[int]) -> Stack:
+    """Return the stack with its optimizer's first state. `seeds` has one for each run."""
+    descent = stack.descent(None)
+    if isinstance(descent, WholeDescent):
+        state = _first_state_run_by_run(descent, stack.state.params, seeds)
+    else:
+        state = descent.first_state(stack.state.params)
+    stack = stack._replace(state=state._replace(optimizer=map_tensors(stack.engine.hold, state.optimizer)))
+    if getattr(descent.optimizer, "eval_params", None) is None:
+        return stack
+    averaged: list[Tensors] = [{} for _ in state.params]
+    for slot, name in descent.trained():
+        averaged[slot.place][name] = stack.engine.hold(state.params[slot.place][name])
+    return stack._replace(averaged=averaged)
+
+
+def engine_for_config(
+    config: RunConfig, name: str, device: torch.device, dtype: torch.dtype, threads: Threads
+) -> Engine:
+    """Return the engine of this name, unless the run has a plug-in that must be called directly."""
+    if config.untraceable or config.random:
+        return Stacked(threads, traces=False)
+    return engine_for(name, device, dtype, threads)
+
+
+def of_run(tree: Any, run: int) -> Any:
+    """Return one run's matrices, as views."""
+    return map_tensors(lambda tensor: tensor[run], tree)
+
+
+def _first_state_run_by_run(descent: WholeDescent, params: list[Tensors], seeds: Sequence[int]) -> TrainState:
+    states = []
+    for run, seed in enumerate(seeds):
+        with seeded_generator(torch_seed(seed, 0, Purpose.OPTIMIZER)):
+            states.append(descent.first_state(of_run(params, run)))
+    optimizer = {key: torch.stack([state.optimizer[key] for state in states]) for key in states[0].optimizer}
+    return TrainState(params, optimizer, states[0].shapes)
+
+
+def _numbers(model: Model, configs: Sequence[RunConfig]) -> dict[str, Sequence[Any]]:
+    """List, run by run, the settings that enter the step as numbers. A switch that is off is left out."""
+    declared = settings_in_force({**configs[0].values, "schedule": None, "init": None, "callback": None})
+    declared |= {key: setting for key, setting in RunKeys.settings.items() if setting.effect == "switch"}
+    if model.structure.chain is None:
+        del declared["dropout"]  # each Dropout in its list has a rate of its own
+    numbers: dict[str, Sequence[Any]] = {}
+    for key, setting in declared.items():
         values = [config.values.get(key) for config in configs]
-        if each.effect == "number" or (each.effect == "switch" and set(values) != {each.default}):
+        is_on = setting.effect == "switch" and set(values) != {setting.default}
+        if setting.effect == "number" or is_on:
             numbers[key] = values
     if scales := numbers.pop("lr_scales", None):
-        by_layer = np.array([each or [1] * (len(first.hidden) + 1) for each in scales]).T.tolist()
-        numbers |= {f"lr_scales.{i}": values for i, values in enumerate(by_layer)}
-    return numbers | ({"loss_index": [losses.index(config.loss) for config in configs]} if losses[1:] else {})
+        for index in range(len(model.structure.weighted)):
+            numbers[f"lr_scales.{index}"] = [factors[index] if factors else 1 for factors in scales]
+    if len(model.losses) > 1:
+        numbers["loss_index"] = [model.losses.index(config.loss) for config in configs]
+    return numbers

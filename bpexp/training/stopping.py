@@ -2,64 +2,108 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from bpexp.engine.loops import Call, Loop
-from bpexp.training.scoring import Totals
-from bpexp.training.stack import Matrices, Stack
+from bpexp.backprop.parts import Tensors
+from bpexp.engine.loops import Call
+from bpexp.training.scan import Scan, copy_tensors, map_tensors
+from bpexp.training.scoring import mean
+from bpexp.training.stack import Stack, of_run
 
 
-class BestWeights:
-    """Follows `keep` and `patience` on the device."""
+class Best(NamedTuple):
+    """Each run's best validation so far, and the epoch of the weights that it keeps."""
 
-    def __init__(self, stack: Stack, validation: Totals) -> None:
-        number, self._stack = partial(stack.per_run, dtype=torch.float64), stack
-        self._names = list(stack.stored)
-        firsts = {"best_error": math.inf, "best_loss": math.inf, "best_epoch": 0, "kept_epoch": 0}
-        self.state = {name: number([first] * stack.runs) for name, first in firsts.items()}
-        self.state |= {f"kept.{name}": stack.engine.hold(stack.weights[name]) for name in self._names}
-        self._settings = {
-            "keeps_last": number([config.keep == "last" for config in stack.configs]),
-            "patience": number([config.patience or config.epochs for config in stack.configs]),
-        }
-        self._loop = Loop(
-            partial(_observe, self._names, validation),
-            stack.weights | self.state | self._settings,
-            stack.runs * stack.config.epochs,
+    best_error: Tensor
+    best_loss: Tensor
+    best_epoch: Tensor
+    kept_epoch: Tensor
+
+
+class _Keeping(NamedTuple):
+    best: Best
+    kept: list[Tensors]
+    latest: list[Tensors]
+    keeps_last: Tensor
+    patience: Tensor
+    stop_epoch: Tensor
+
+
+class _Validation(NamedTuple):
+    epoch: Tensor
+    sums: Tensors
+
+
+class KeptWeights:
+    """It follows `keep`, `patience` and a callback's `stop` on the device."""
+
+    def __init__(self, stack: Stack, validation_rows: int) -> None:
+        self._stack = stack
+        hold = partial(stack.hold, dtype=torch.float64)
+        self.best = Best(*(hold([first] * stack.runs) for first in (math.inf, math.inf, 0, 0)))
+        slots = stack.shared_model.structure.slots
+        latest = [{name: stack.scored_params[slot.place][name] for name in slot.shapes} for slot in slots]
+        self.kept = map_tensors(stack.engine.hold, latest)
+        self._keeping = _Keeping(
+            self.best,
+            self.kept,
+            latest,
+            keeps_last=hold([config.keep == "last" for config in stack.configs]),
+            patience=hold([config.patience or config.epochs for config in stack.configs]),
+            stop_epoch=hold([math.inf] * stack.runs),
         )
+        self._scan = Scan(partial(_observe, validation_rows), self._keeping, stack.runs * stack.config.epochs)
 
-    def call(self, epochs: range, validation: Totals) -> Call:
-        """To follow the validation of these epochs, counted from 1."""
-        numbers = self._stack.like.new_tensor(epochs, dtype=torch.float64).view(1, -1, 1, 1)
-        return self._loop, validation.sums | {"epoch": numbers}
+    def call(self, epochs: range, validation_sums: Tensors) -> Call:
+        """Return the call that follows the validation of these epochs, counted from 1."""
+        numbers = self._stack.upload(np.array(epochs).reshape(1, -1, 1, 1), torch.float64)
+        return self._scan.over(_Validation(numbers, validation_sums))
 
-    def last_epoch(self) -> Tensor:
-        """When each run's patience ends, unless it improves before then."""
-        return (self.state["best_epoch"] + self._settings["patience"]).flatten().long()
+    def kept_epochs(self) -> np.ndarray:
+        return self.best.kept_epoch.flatten().long().cpu().numpy()
+
+    def patience_ends(self) -> np.ndarray:
+        """Return the epoch at which each run stops, unless it improves before then."""
+        return (self.best.best_epoch + self._keeping.patience).flatten().long().cpu().numpy()
+
+    def stop_at(self, last_epochs: np.ndarray) -> None:
+        """Let no run keep weights from after its last epoch."""
+        self._keeping.stop_epoch.copy_(self._stack.upload(last_epochs.reshape(-1, 1, 1), torch.float64))
+
+    def keep_latest(self, run: int) -> None:
+        """Keep a run's weights as they are now, unless it keeps its best ones."""
+        if self._stack.configs[run].keep == "last":
+            copy_tensors(of_run(self.kept, run), of_run(self._keeping.latest, run))
 
     def restore(self) -> None:
-        """The kept weights change places with the latest, from which a longer run would go on."""
-        for name in self._names:
-            self.state[f"trained.{name}"] = self._stack.weights[name].clone()
-            self._stack.weights[name].copy_(self.state.pop(f"kept.{name}"))
+        """Put the kept weights in the place of those that are scored."""
+        copy_tensors(self._keeping.latest, self.kept)
 
 
-def _observe(names: list[str], validation: Totals, given: Matrices) -> dict[str, Any]:
-    """The lowest validation error is best; ties go to the lower validation loss."""
-    epoch, loss = given["epoch"], validation.mean("loss", given["loss"])
-    if "rmse" in given:
-        error = validation.mean("rmse", given["rmse"])
+def _observe(rows: int, keeping: _Keeping, validation: _Validation) -> tuple[_Keeping, _Validation]:
+    """Take in one epoch. The lowest validation error is best, and a tie goes to the lower loss."""
+    best = keeping.best
+    epoch = validation.epoch
+    loss = mean("loss", validation.sums["loss"], rows)
+    if "rmse" in validation.sums:
+        error = mean("rmse", validation.sums["rmse"], rows)
     else:
-        error = -validation.mean("accuracy", given["accuracy"])
-    running = epoch <= given["best_epoch"] + given["patience"]
-    lower = error < given["best_error"]
-    wins_tie = (error == given["best_error"]) & (loss < given["best_loss"])
-    better = running & (lower | wins_tie)
-    keep = better | (running & (given["keeps_last"] == 1))
-    best = {"best_error": error, "best_loss": loss, "best_epoch": epoch}
-    kept = {"kept_epoch": epoch} | {f"kept.{name}": given[name] for name in names}
-    best = {name: new.where(better, given[name]) for name, new in best.items()}
-    return best | {name: new.where(keep, given[name]) for name, new in kept.items()}
+        error = -mean("accuracy", validation.sums["accuracy"], rows)
+    running = (epoch <= best.best_epoch + keeping.patience) & (epoch <= keeping.stop_epoch)
+    wins_tie = (error == best.best_error) & (loss < best.best_loss)
+    better = running & ((error < best.best_error) | wins_tie)
+    keep = better | (running & (keeping.keeps_last == 1))
+    best = Best(
+        error.where(better, best.best_error),
+        loss.where(better, best.best_loss),
+        epoch.where(better, best.best_epoch),
+        epoch.where(keep, best.kept_epoch),
+    )
+    kept = []
+    for new, old in zip(keeping.latest, keeping.kept, strict=True):
+        kept.append({name: new[name].where(keep, old[name]) for name in old})
+    return keeping._replace(best=best, kept=kept), validation

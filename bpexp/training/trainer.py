@@ -1,33 +1,30 @@
-"""One stack from its first weights to its results."""
+"""One stack of a sweep, from its first weights to its results."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from bpexp.config.sizes import layer_sizes, weight_count
+from bpexp.config.sizes import model_of
 from bpexp.data.dataset import Dataset, Split
 from bpexp.engine.loops import Engine
-from bpexp.streams import Stream, generator
+from bpexp.training import device_dataset
 from bpexp.training.batches import balance
-from bpexp.training.devices import DTYPES, GpuSync
-from bpexp.training.learning import Learner, Stretch
-from bpexp.training.log_config import next_after
-from bpexp.training.meters import Meters
-from bpexp.training.packing import packed, unpacked
-from bpexp.training.probe import Probe
-from bpexp.training.records import BY_SEED, Checks, History, Plan, Progress, Result, Series, State, thinned
-from bpexp.training.scoring import Scorer
-from bpexp.training.source import Source
-from bpexp.training.stack import Stack
-from bpexp.training.standings import Standings
-from bpexp.training.stopping import BestWeights
+from bpexp.training.callbacks import Callbacks
+from bpexp.training.devices import GpuSync
+from bpexp.training.evaluation import Evaluation
+from bpexp.training.loop import EpochChunk, TrainingLoop
+from bpexp.training.packing import Stored, pack, stored_optimizer, stored_params, unpack
+from bpexp.training.records import BY_SEED, Checks, Plan, Progress, State
+from bpexp.training.scoring import Carry
+from bpexp.training.seeding import seeded_generator, torch_seed
+from bpexp.training.stack import new_stack
 
 LONG_EPOCH = 1.0  # seconds: a longer one is taken in pieces, with checkpoints between them
-FIRST_STEPS, _FIRST_WORK = 1024, 10**10  # before the pace is known, at most these, or these weights × rows
+FIRST_STEPS = 1024  # at most, before the pace is known
+_FIRST_WORK = 10**10  # multiply-adds, likewise
 
 
 class Trainer:
@@ -42,197 +39,145 @@ class Trainer:
         state: State | None,
     ) -> None:
         """Start the stack, or take it up from `state`. `splits` go with the plan's seeds."""
-        config, self.plan, self.data, self.splits = plan.config, plan, data, splits
-        self.epoch, self._checks = state.epoch if state else 0, checks
-        self._seed_torch()
-        like = torch.empty(0, dtype=DTYPES[config.dtype], device=device)
-        self.stack = stack = Stack.initial(plan.runs, layer_sizes(config, data.info), like, engine)
-        source, train = Source.of(stack, data, splits), self._by_seed("train")
-        class_weights = balance(data.y[train]) if config.class_weight == "balanced" else None
-        self.learner = Learner(stack, source, plan.seeds, train, class_weights)
-        self.scorer = Scorer(stack, source, data.info.sizes[1], self.learner.batches.size)
-        self._validation = self.scorer.operands(self._by_seed("val"))
-        self.probe = Probe(self.learner, plan.log_config, train)
-        chooses = any(each.keep == "best" or each.patience for each in stack.configs)
-        self.best = BestWeights(stack, self.scorer.call(*self._validation)[1]) if chooses else None
-        self.score = "rmse" if data.info.regression else "accuracy"
-        self.standings = Standings(stack.runs, config.epochs, self.score)
-        self._evaluated, names = plan.log_config.evaluated(config.epochs), plan.log_config.names
-        self.meters = Meters(names, self.learner, self.scorer, self._by_seed("val"), len(self._evaluated))
-        self._validates_all = chooses or plan.log_config.eval_every == 1
-        self._log: dict[str, list[tuple[range, Tensor]]] = defaultdict(list)
-        self._gpu_sync, self._seconds_an_epoch = GpuSync(device), np.inf
-        self._begun: Stretch | None = None
+        self.plan = plan
+        self.splits = splits
+        self.epoch = state.epoch if state else 0
+        self.stack = new_stack(model_of(plan.config, data.info), plan.runs, device, engine)
+        train = self._by_seed("train")
+        class_weights = balance(data.y[train]) if plan.config.class_weight == "balanced" else None
+        carry = Carry(self.stack, device_dataset.of_splits(self.stack, data, splits))
+        self.loop = TrainingLoop(carry, plan.seeds, train, class_weights)
+        self._gpu_sync = GpuSync(device)
+        self._seconds_an_epoch = np.inf
+        self._begun: EpochChunk | None = None
         """A long epoch that is under way."""
 
-        if state:
-            self._restore(state)
-        else:
-            self._measure(range(0, 1), None)
-        if (
-            plan.log_config.check
-        ):  # a checkpoint's weights may just have blown up, as the next epoch would show
-            self.standings.note_step(self.epoch + 1 if state else 0, self.probe.check_step(checks))
+        with self._seeded():
+            self.loop.average()
+            self.evaluation = Evaluation(plan, self.loop, data, splits, checks)
+            self.status = self.evaluation.status
+            self.callbacks = None
+            if plan.config.callback != "none" and self.evaluation.kept:
+                self.callbacks = Callbacks(self.loop, self._by_seed("val"), self.status, self.evaluation.kept)
+                self.evaluation.callback_states = self.callbacks.states
+            if state:
+                self._restore(state)
+                # A checkpoint's weights may just have blown up, as the next epoch would show.
+                self.evaluation.check_step(self.epoch + 1)
+            else:
+                self.evaluation.check_step(0)
+                self.evaluation.end_epochs(None)
 
     @property
     def step(self) -> int:
+        """How many steps it is into the next epoch."""
         return self._begun.step if self._begun else 0
+
+    @property
+    def is_finished(self) -> bool:
+        return self.epoch >= self.status.last_epoch.max()
 
     def advance(self, seconds: float) -> Progress:
         """Train for about this long. Where the breaks fall has no effect on the results."""
-        deadline, first = time.monotonic() + seconds, self.epoch
-        while self.epoch < self.standings.last_epoch.max():
-            self._work(deadline - time.monotonic())
+        deadline = time.monotonic() + seconds
+        while not self.is_finished:
+            if self.callbacks and not self._begun:
+                self.callbacks.before_epoch(self.epoch)
+                if self.is_finished:
+                    break
+            with self._seeded():
+                self._train(deadline - time.monotonic())
             if time.monotonic() >= deadline:
                 break
-        history = self._collect()
-        if self.epoch > first:
-            rates = self.learner.rates(range(first, self.epoch))
-            history["train/lr"] = Series(np.arange(first, self.epoch) + 1, rates)
-        history |= self.standings.enter(history, self.best)
-        if self.plan.log_config.eval_every != 1:
-            history = thinned(history, self.plan)
-        if self.epoch < self.standings.last_epoch.max():
-            return Progress(self._state(), history)
-        if self.best:
-            self.best.restore()
-        state = self._state()  # without the last check, which a longer run wouldn't have had
-        return Progress(state, history, self._finish())
+        history = self.evaluation.take_history()
+        state = self._state()  # before the last check, which a longer run wouldn't have had
+        if not self.is_finished:
+            return Progress(state, history)
+        with self._seeded():
+            return Progress(state, history, self.evaluation.results())
 
-    def _work(self, seconds: float) -> None:
-        """Some whole epochs, or some steps of a long one."""
-        start, first, steps = time.monotonic(), self.step, self.learner.batches.steps
-        stretch = self._begun or self._begin(self._next_epochs(seconds))
-        stop = min(first + self._next_steps(seconds), steps) if len(stretch.epochs) == 1 else steps
-        self._begun = stretch if stop < steps else None
-        if self._begun:
-            stretch.take(stop)
+    def _train(self, seconds: float) -> None:
+        """Take some whole epochs, or some steps of a long one."""
+        start = time.monotonic()
+        steps = self.loop.batches.steps
+        first = self.step
+        chunk = self._begun or self._begin(self._next_epochs(seconds))
+        stop = min(first + self._next_steps(seconds), steps) if len(chunk.epochs) == 1 else steps
+        if stop < steps:
+            chunk.train(stop)
+            self._begun = chunk
         else:
-            self._measure(range(self.epoch + 1, stretch.epochs.stop + 1), stretch)
+            self.evaluation.end_epochs(chunk)
+            self.epoch = chunk.epochs.stop
+            self._begun = None
         self._gpu_sync.wait()
-        self._seconds_an_epoch = (time.monotonic() - start) / len(stretch.epochs) * steps / (stop - first)
+        epochs_done = len(chunk.epochs) * (stop - first) / steps
+        self._seconds_an_epoch = (time.monotonic() - start) / epochs_done
 
     def _next_epochs(self, seconds: float) -> int:
-        """As many as can go to the engine in one call. One with diagnostics goes alone."""
-        first, every = self.epoch + 1, self.plan.log_config.check_every
-        pauses = self.plan.log_config.metrics or not self._validates_all
-        last = min(
-            self.epoch + min(seconds / max(self._seconds_an_epoch, 1e-9), self.learner.epochs_at_once),
-            first if self.plan.config.random else np.inf,
-            next_after(self.epoch, self.probe.due) - 1,
-            next_after(self.epoch, self._evaluated) if pauses else np.inf,
-            self.standings.last_epoch.max(),
-            first + -first % every if every else np.inf,
+        """Choose as many epochs as can go to the engine in one call."""
+        if self.plan.config.random or self.callbacks:
+            return 1
+        most = min(
+            seconds / max(self._seconds_an_epoch, 1e-9),
+            self.loop.epochs_at_once,
+            self.evaluation.next_pause(self.epoch) - self.epoch,
+            self.status.last_epoch.max() - self.epoch,
         )
-        return max(int(last) - self.epoch, 1)
+        return max(int(most), 1)
 
     def _next_steps(self, seconds: float) -> int:
-        """Of a single epoch. Torch's generator, which a plug-in may draw from, isn't in a checkpoint."""
-        batches, stack = self.learner.batches, self.stack
+        """Choose how much of a single epoch to take. Torch's generator isn't in a checkpoint."""
+        batches = self.loop.batches
         if self._seconds_an_epoch < LONG_EPOCH or self.plan.config.random:
             return batches.steps
-        step_work = stack.runs * weight_count(stack.sizes) * batches.size
+        step_work = self.stack.runs * self.stack.shared_model.structure.multiply_adds * batches.size
         least = min(max(_FIRST_WORK // step_work, 1), FIRST_STEPS)
         return max(int(seconds / self._seconds_an_epoch * batches.steps), least)
 
-    def _begin(self, epochs: int) -> Stretch:
-        self._seed_torch()
-        if self._is_due(self.epoch + epochs, self.probe.due):
-            self.probe.start_epoch()
-        return self.learner.begin(range(self.epoch, self.epoch + epochs))
+    def _begin(self, epochs: int) -> EpochChunk:
+        chunk = self.loop.begin(range(self.epoch, self.epoch + epochs))
+        self.evaluation.begin_epochs(chunk)
+        return chunk
 
-    def _measure(self, epochs: range, stretch: Stretch | None) -> None:
-        """End these epochs, counted from 1, with what is due. Epoch 0 is the first weights."""
-        last, log_config, latest = epochs[-1], self.plan.log_config, epochs[-1:]
-        checked = log_config.check and (
-            last == 0 or (log_config.check_every and last % log_config.check_every == 0)
-        )
-        evaluated = self._is_due(last, self._evaluated)
-        validated = epochs if self._validates_all else latest if evaluated or checked else range(0)
-        calls, diagnosed = [], None
-        if validated:
-            validate, validation = self.scorer.call(*self._validation, len(validated))
-            calls += [validate, self.best.call(epochs, validation)] if self.best and last else [validate]
-        if self._is_due(last, self.probe.due):
-            diagnose, diagnosed = self.probe.call()
-            calls.append(diagnose)
-        together = stretch and validated == epochs
-        if stretch:
-            stretch.take(self.learner.batches.steps, calls if together else ())
-            self._note(epochs, stretch.totals.means(), "train/")
-        if calls and not together:
-            self.stack.engine.run(calls, self.stack.runs)
-        if validated:
-            self._note(validated, validation.means(), "val/")
-        if diagnosed:
-            self._note(latest, self.probe.results(diagnosed, last))
-        if evaluated:
-            self._note(latest, {tag: each[:, None] for tag, each in self.meters.curves().items()})
-        self.epoch = last
-        if checked:
-            self.standings.checks[last] = self.probe.check_gradients(self._checks)
+    def _seeded(self) -> AbstractContextManager[None]:
+        """Seed torch's generator for a plug-in that draws from it. Such a run is alone in its stack."""
+        if not self.plan.config.random:
+            return nullcontext()
+        return seeded_generator(torch_seed(self.plan.seeds[0], self.epoch), self.stack.device)
 
-    @staticmethod
-    def _is_due(epoch: int, marks: np.ndarray) -> bool:
-        return next_after(epoch - 1, marks) == epoch
+    def _stored(self, finished: bool) -> Stored:
+        """Name every tensor that it takes to go on. Once finished, the kept weights have the plain names."""
+        structure = self.stack.shared_model.structure
+        params = self.stack.state.params
+        stored = stored_optimizer(self.stack)
+        if kept := self.evaluation.kept:
+            stored |= {name: [tensor] for name, tensor in kept.best._asdict().items()}
+            stored |= stored_params(structure, params, "trained" if finished else "")
+            stored |= stored_params(structure, kept.kept, "" if finished else "kept")
+        else:
+            stored |= stored_params(structure, params)
+        if self._begun and not finished:
+            stored |= stored_params(structure, self.evaluation.diagnostics.before, "before")
+            stored |= {f"sum.{name}": [total] for name, total in self._begun.inputs.sums.items()}
+        return stored
 
-    def _note(self, epochs: range, values: dict[str, Tensor], prefix: str = "") -> None:
-        for name, each in values.items():
-            self._log[prefix + name].append((epochs, each))  # it stays on the device until it is collected
+    def _state(self) -> State:
+        arrays = pack(self._stored(self.is_finished))
+        arrays |= {name: self._by_seed(name) for name in BY_SEED}
+        arrays |= {name: array.copy() for name, array in self.status.arrays().items()}
+        if self.callbacks:
+            arrays |= self.callbacks.arrays()
+        return State(self.epoch, arrays, dict(self.status.failures), 0 if self.is_finished else self.step)
 
     def _restore(self, state: State) -> None:
-        self.standings.restore(state)
+        self.status.restore(state)
+        if self.callbacks:
+            self.callbacks.restore(state.arrays)
         if state.step:
             self._begun = self._begin(1)
             self._begun.skip(state.step)
-        for name, array in unpacked(state.arrays, tensors := self._tensors()).items():
-            tensors[name].copy_(torch.from_numpy(array).view_as(tensors[name]))
-
-    def _seed_torch(self) -> None:
-        """For a plug-in that draws from torch's generator. Its runs train alone, an epoch at a time."""
-        if self.plan.config.random:
-            torch.manual_seed(generator(self.plan.seeds[0], Stream.PLUGINS, self.epoch).integers(2**63))
-
-    def _collect(self) -> History:
-        log, self._log = self._log, defaultdict(list)
-        return {
-            tag: Series(
-                np.concatenate([np.arange(epochs.start, epochs.stop) for epochs, _ in parts]),
-                torch.cat([values for _, values in parts], dim=1).cpu().numpy(),
-            )
-            for tag, parts in log.items()
-        }
-
-    def _finish(self) -> list[Result]:
-        scores = {f"test_{name}": values for name, values in self.scorer(self._by_seed("test")).items()}
-        for part in ("val", "test") if self.data.info.unbalanced else ():
-            rows = self._by_seed(part)
-            scores[f"{part}_balanced_accuracy"] = self.scorer(rows, balance(self.data.y[rows]))["accuracy"]
-        for part in ("val", "test") if self.data.info.regression else ():
-            scores[f"{part}_baseline_rmse"] = self._baseline(part)
-        scores |= self.meters.columns(self._by_seed("test"))
-        sums = torch.stack([each.sum((1, 2)) for each in self.stack.weights.values()])
-        finite = sums.isfinite().all(0).cpu().numpy()
-        verdicts = self.probe.check_gradients(self._checks) if self.plan.log_config.check else None
-        return self.standings.results(scores, finite, verdicts)
-
-    def _tensors(self) -> dict[str, Tensor]:
-        tensors = self.stack.stored | self.stack.memories | (self.best.state if self.best else {})
-        if self._begun:
-            tensors |= self.probe.before | {f"sum.{name}": t for name, t in self._begun.totals.sums.items()}
-        return tensors
-
-    def _state(self) -> State:
-        arrays = packed({name: tensor.cpu().numpy() for name, tensor in self._tensors().items()})
-        arrays |= {name: self._by_seed(name) for name in BY_SEED}
-        return State(self.epoch, arrays | self.standings.arrays(), dict(self.standings.failures), self.step)
+        unpack(state.arrays, self._stored(finished=False))
 
     def _by_seed(self, name: str) -> np.ndarray:
         return np.stack([getattr(split, name) for split in self.splits])
-
-    def _baseline(self, part: str) -> np.ndarray:
-        """For each run, the RMSE of always answering with the mean of its training targets."""
-        errors = [
-            np.square(self.data.y[getattr(split, part)] - split.target_mean).mean() for split in self.splits
-        ]
-        return np.sqrt(errors).repeat(self.stack.runs // len(self.splits))

@@ -13,12 +13,10 @@ from bpexp import Network
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.inits import INITS
 from bpexp.backprop.losses import LOSSES
-from bpexp.backprop.model import Model
 from bpexp.backprop.optimizers import OPTIMIZERS
 from bpexp.backprop.outputs import OUTPUTS
 from bpexp.backprop.rules import RULES
 from bpexp.backprop.schedules import SCHEDULES
-from bpexp.training.first_weights import first_weights
 
 PAIRS = [pair for pair in itertools.product(OUTPUTS, LOSSES) if pair != ("linear", "cross_entropy")]
 TORCH_LOSSES = {
@@ -163,10 +161,10 @@ def test_initial_weights_have_the_stated_variance(name):
         "orthogonal": 1 / 400,
         "uniform": 1 / 1200,
     }[name]
-    weights = first_weights(Model((400, 200), ()), name, seed=0)[0].W
+    weights = Network([400, 200], init=name, seed=0).weights[0]
     assert float(weights.square().mean()) == pytest.approx(variance, rel=0.02)
-    assert torch.equal(weights, first_weights(Model((400, 200), ()), name, seed=0)[0].W)
-    assert not torch.equal(weights, first_weights(Model((400, 200), ()), name, seed=1)[0].W)
+    assert torch.equal(weights, Network([400, 200], init=name, seed=0).weights[0])
+    assert not torch.equal(weights, Network([400, 200], init=name, seed=1).weights[0])
 
 
 def test_orthogonal_weights_are_orthonormal_either_way():

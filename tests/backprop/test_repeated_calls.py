@@ -36,7 +36,7 @@ def test_a_repeated_fit_equals_a_first_one(settings):
         net.weights[0] = net.weights[0] * 0.9
         (x, y), fresh = rows(seed, count), pickle.loads(pickle.dumps(net))
         assert bpexp.fit(net, x, y, lr=lr, **settings) == bpexp.fit(fresh, x, y, lr=lr, **settings)
-        assert_close(net.parameters(), fresh.parameters(), rtol=0, atol=0)
+        assert_close(net.params, fresh.params, rtol=0, atol=0)
         assert_close((x, y), rows(seed, count), rtol=0, atol=0)
 
 
@@ -78,7 +78,7 @@ def test_calls_change_nothing_that_they_are_given_or_gave_before(sizes, count, a
     model = kept.to_torch()
     torch.nn.functional.nll_loss(model(x).log(), y).backward()
     assert_close((outputs, gradients["weights"]), (model(x), [p.grad for p in model.parameters()][::2]))
-    assert_close((net.parameters(), x), (kept.parameters(), rows(0, count)[0]), rtol=0, atol=0)
+    assert_close((net.params, x), (kept.params, rows(0, count)[0]), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("engine", ["native", "torch"])
@@ -89,4 +89,4 @@ def test_the_callers_mode_changes_no_fit(mode, engine):
         losses = bpexp.fit(net, *rows(0), engine=engine)
     losses += bpexp.fit(net, *rows(1), engine=engine)
     assert losses == [bpexp.fit(plain, *rows(seed), engine=engine)[0] for seed in (0, 1)]
-    assert_close(net.parameters(), plain.parameters(), rtol=0, atol=0)
+    assert_close(net.params, plain.params, rtol=0, atol=0)

@@ -4,15 +4,16 @@ import math
 import pytest
 import torch
 
+from bpexp import layers
 from bpexp.backprop.activations import ACTIVATIONS, Tanh
 from bpexp.backprop.layers import NORMS, Dropout
 from bpexp.backprop.losses import LOSSES
 from bpexp.backprop.optimizers import OPTIMIZERS
 from bpexp.backprop.outputs import OUTPUTS
 from bpexp.backprop.schedules import SCHEDULES
-from bpexp.checking import twins
 from bpexp.checking.full_check import check
 from bpexp.errors import InputError
+from bpexp.training import torch_reference
 from bpexp.training.network import Network
 
 X = torch.randn(6, 4, generator=torch.Generator().manual_seed(0))
@@ -28,10 +29,14 @@ def statuses(result, layer):
     return {each.status for each in result.tensors if each.layer == layer}
 
 
-def test_every_built_in_part_has_a_twin():
-    parts = ACTIVATIONS, OUTPUTS, LOSSES, NORMS, OPTIMIZERS, SCHEDULES
-    own = twins.ACTIVATIONS, twins.OUTPUTS, twins.LOSSES, twins.NORMS, twins.OPTIMIZERS, twins.SCHEDULES
-    assert list(map(set, own)) == list(map(set, parts))
+def test_every_built_in_part_has_a_torch_reference():
+    parts = {"ACTIVATIONS": ACTIVATIONS, "OUTPUTS": OUTPUTS, "LOSSES": LOSSES}
+    parts |= {"OPTIMIZERS": OPTIMIZERS, "SCHEDULES": SCHEDULES}
+    parts["LAYERS"] = {getattr(layers, name) for name in layers.__all__} - {layers.Residual} | {
+        *NORMS.values()
+    }
+    for table, registered in parts.items():
+        assert set(getattr(torch_reference, table)) == set(registered)
 
 
 def test_the_table_has_a_row_for_each_layer_and_the_network_is_untouched():

@@ -45,7 +45,10 @@ def random_case(state, seed, new_parts):
             "bias": state == "dead" or pick([True, False]),
             "parametrization": pick(["standard", "mup"]),
         }
-    net = Network(sizes, activation, output, seed, init=pick(INITS), dtype=torch.float64, **numbers)
+    init = pick(INITS)
+    if init in ("glorot", "orthogonal"):  # μP refuses them
+        numbers.pop("parametrization", None)
+    net = Network(sizes, activation, output, seed, init=init, dtype=torch.float64, **numbers)
     x = torch.from_numpy(random.standard_normal((rows, sizes[0])))
     y = torch.eye(sizes[-1], dtype=torch.float64)[random.integers(sizes[-1], size=rows)]
     for norm in net.norms if state != "on kinks" else ():

@@ -10,17 +10,24 @@ import pytest
 import torch
 
 import bpexp
-from bpexp.backprop import passes
 from bpexp.backprop.activations import ACTIVATIONS, Sigmoid
+from bpexp.backprop.architectures import Chain
 from bpexp.backprop.layers import NORMS
 from bpexp.backprop.losses import LOSSES, CrossEntropy, SquaredError, smoothed
-from bpexp.backprop.model import Model, for_batch, learned
+from bpexp.backprop.model import Model
 from bpexp.backprop.optimizers import OPTIMIZERS
 from bpexp.backprop.parts import Parameters
 from bpexp.backprop.rules import RULES
-from bpexp.checking import agreement, moves
+from bpexp.backprop.step import Batch, TrainState, step
+from bpexp.backprop.structure import Structure
+from bpexp.backprop.whole_step import descent_for
+from bpexp.checking import agreement, update_check
 from bpexp.checking.monitoring import check_stack, check_step
+from bpexp.layers import Activate, Conv, Dense, MaxPool
 from bpexp.training.first_weights import first_weights
+from bpexp.training.scan import map_tensors
+
+HUGE_RATE = 2.0**20
 
 
 @dataclass
@@ -31,49 +38,56 @@ class Case:
     params: list
     x: torch.Tensor
     y: torch.Tensor
-    masks: list
+    masks: dict
     optimizer: str
     share: torch.Tensor
-    steps: int = 0
+    memories: dict | None = None
 
     def check_stack(self):
         return check_stack(self.model, self.params, self.x, self.y, self.masks)
 
     def descent(self, lr, dtype):
-        values = {k: v.to(dtype) if torch.is_tensor(v) else v for k, v in self.model.values.items()}
-        optimizer = OPTIMIZERS[self.optimizer](values)
-        clocks = [self.x.new_zeros(1, 1, 1, dtype=dtype) for _ in optimizer.clocks]
-        for _ in range(self.steps + 1):
-            clocks = optimizer.tick(*clocks)
-        return replace(self.model, values=values).descent(optimizer, self.params, lr, clocks, False)
+        model = replace(self.model, values=map_tensors(lambda v: v.to(dtype), self.model.values))
+        return descent_for(model, self.optimizer, self.x.new_full((1, 1, 1), lr, dtype=dtype))
 
-    def step(self, lr=2.0**20, share=None, spoil=lambda grads: None):
-        """With its rows in another order than the reference's, and flushing denormals."""
-        share, descent = self.share if share is None else share, self.descent(lr, self.x.dtype)
-        x, y, share, *masks = (each.flip(-1) for each in (self.x, self.y, share, *self.masks))
-        params = for_batch(self.params, share, torch.full_like(share, 1 / x.shape[-1]), masks)
+    def state(self):
+        first = self.descent(1, self.x.dtype).first_state(self.params)
+        return TrainState(self.params, self.memories or first.optimizer)
+
+    def step(self, lr=HUGE_RATE, share=None, spoil=lambda grads: None):
+        """Step with the rows in another order than the reference's, and flushing denormals."""
+        descent = self.descent(lr, self.x.dtype)
+        share = self.share if share is None else share
+        batch = [self.x, self.y, share, torch.full_like(share, 1 / self.x.shape[-1]), self.masks]
 
         class Spoilt:
-            def update(self, params, grads):
+            model = descent.model
+
+            def step(self, state, gradient):
+                grads = gradient(state.params)
                 spoil(grads)
-                return descent.update(params, grads)
+                return descent.step(state, lambda params: grads)
 
         torch.set_flush_denormal(True)
         try:
-            _, new = passes.step(self.model.layers, self.model.loss, Spoilt(), params, x, y, share)
+            _, new = step(Spoilt(), self.state(), Batch(*map_tensors(lambda t: t.flip(-1), batch)))
         finally:
             torch.set_flush_denormal(False)
-        return [Parameters(p | own) for p, own in zip(self.params, new, strict=True)]
+        return new._replace(params=[Parameters(p) for p in new.params])
 
     def train(self, steps, lr):
         for _ in range(steps):
-            self.params, self.steps = self.step(lr), self.steps + 1
+            self.params, self.memories, _ = self.step(lr)
         return self
 
     def check_step(self, after=None):
-        update = self.descent(2.0**20, torch.float64).update
-        rest = self.x, self.y, self.share, self.masks, update
-        return check_step(self.model, self.params, after or self.step(), *rest)
+        before = TrainState(*map_tensors(torch.Tensor.double, list(self.state())))
+        batch = Batch(*map_tensors(torch.Tensor.double, [self.x, self.y, self.share, None, self.masks]))
+        return check_step(self.descent(HUGE_RATE, torch.float64), before, after or self.step(), batch)
+
+    @property
+    def dense(self):
+        return [p for p in self.params if "W" in p]
 
 
 def case(
@@ -90,6 +104,8 @@ def case(
     dtype=torch.float32,
     device="cpu",
     values=(),
+    rule="backprop",
+    structure=None,
     **options,
 ):
     """Six runs, each with a slope and a leak of its own. Every third has the last of the losses."""
@@ -97,21 +113,22 @@ def case(
     own = torch.linspace(0.1, 0.9, 6).view(6, 1, 1).to(device, dtype)
     index = torch.tensor([0, 0, 1] * 2).view(6, 1, 1).to(device, dtype)
     values = {"slope": 1 + own, "leak": own, "loss_index": index} | dict(values)
-    model = Model(sizes, (activation,) * (len(sizes) - 2), output, losses, values=values, **options)
+    chain = Chain(sizes, (activation,) * (len(sizes) - 2), dropout=dropout, **options)
+    model = Model(structure or Structure.of_chain(chain), output, losses, rule, values=values)
     layers = zip(*(first_weights(model, init, 6 * seed + run) for run in range(6)), strict=True)
     params = [
         Parameters({name: torch.stack([p[name] for p in runs]).to(device, dtype) for name in runs[0]})
         for runs in layers
     ]
-    for p in params:
-        p |= {f"{m}.{name}": p[name] * 0 for name in learned(p) for m in OPTIMIZERS[optimizer].memories}
     x = torch.randn(6, sizes[0], rows, generator=random)
     labels = torch.randint(sizes[-1], (6, rows), generator=random)
     y = smoothed(torch.eye(sizes[-1], dtype=dtype)[labels].mT, seed % 2 / 10)
-    masks = [(torch.rand(6, n, rows, generator=random) > dropout) / (1 - dropout) for n in sizes[1:-1]]
+    masks = model.masks(
+        [torch.rand(6, slot.units, rows, generator=random) for slot in model.structure.dropouts]
+    )
     share = (0.5 + torch.rand(6, 1, rows, generator=random)) / rows
-    x, y, share, *masks = (each.to(device, dtype) for each in (x, y, share, *masks))
-    return Case(model, params, x, y, masks if dropout else [], optimizer, share)
+    x, y, share, masks = map_tensors(lambda tensor: tensor.to(device, dtype), [x, y, share, masks])
+    return Case(model, params, x, y, masks, optimizer, share)
 
 
 def failed(verdicts):
@@ -138,7 +155,7 @@ def test_every_activation_with_its_own_numbers_losses_and_masks(activation, outp
 @pytest.mark.parametrize("norm", ["none", *NORMS, "rms"])
 def test_norms_links_and_no_biases_pass_without_a_rerun(norm, bias, examples, monkeypatch):
     monkeypatch.delattr(agreement, "jitters")
-    monkeypatch.delattr(moves, "mirrored")
+    monkeypatch.delattr(update_check, "mirrored")
     stack = case("tanh", sizes=(7, 7, 7, 5, 3), init="fan_in", norm=norm, residual=True, bias=bias).train(
         2, 1
     )
@@ -206,7 +223,7 @@ def test_a_loss_on_outputs_that_underflow(output):
 def test_a_diverged_run_raises_no_alarm_and_leaves_its_neighbours_alone(value, activation, check):
     stack = case(activation)
     before = check(stack)
-    for p in stack.params:
+    for p in stack.dense:
         p.W[1] *= value
     after = check(stack)
     diverged = after.pop(1)
@@ -244,7 +261,12 @@ def test_it_changes_nothing_and_repeats_in_any_mode_and_thread(mode, check):
         with mode():
             stack = case(norm="batch", optimizer="momentum", dtype=torch.float64)
             stack.params[0]["W"] = stack.params[0].W.mT.contiguous().mT
-            arguments = [*(t for p in stack.params for t in p.values()), stack.x, stack.y, *stack.masks]
+            arguments = [
+                *(t for p in stack.params for t in p.values()),
+                stack.x,
+                stack.y,
+                *stack.masks.values(),
+            ]
             copies = [tensor.clone() for tensor in arguments]
             verdicts = check(stack)
         assert all(map(torch.equal, arguments, copies))
@@ -266,18 +288,19 @@ def test_a_wrong_kernel_fails_its_own_run(optimizer, trained, examples):
     stack = case("relu", "softmax", (5, 8, 8, 3), optimizer=optimizer, **options).train(trained, 0.01)
     only = [False, False, False, True, False, False]
     assert not any(failed(stack.check_step()))
-    for layer, name in ((0, "W"), (1, "gain"), (2, "b")):
-        after = stack.step(spoil=lambda grads: grads[layer][name][3].mul_(1.01))  # noqa: B023
+    for place, name in ((0, "W"), (5, "gain"), (8, "b")):  # a hidden layer is Dense, norm, σ and Dropout
+        after = stack.step(spoil=lambda grads: grads[place][name][3].mul_(1.01))  # noqa: B023
         assert failed(stack.check_step(after)) == only
-    for layer, name in ((1, "W"), (0, "running_variance" if trained else "offset")):
+    for layer, place, name in ((2, 4, "W"), (1, 1, "running_variance" if trained else "offset")):
         after = stack.step()
-        after[layer][name][3] += 0.01 * (after[layer][name] - stack.params[layer][name])[3]
+        new = after.params[place][name]
+        new[3] += 0.01 * (new - stack.params[place][name])[3]
         verdicts = stack.check_step(after)
         assert failed(verdicts) == only
-        assert f"{name} of layer {layer + 1}" in verdicts[3].failure
+        assert f"{name} of layer {layer}" in verdicts[3].failure
         assert verdicts[3].error == pytest.approx(0.01, rel=0.01)
     after = stack.step()
-    after[1].W[3, 2, 5] = stack.params[1].W[3, 2, 5]
+    after.params[4].W[3, 2, 5] = stack.params[4].W[3, 2, 5]
     assert failed(stack.check_step(after)) == only
     share = stack.share.clone()
     share[3, 0, -1] = 0
@@ -312,7 +335,7 @@ def random_case(seed):
         rule=pick(["backprop"] * 10 + list(RULES)),
     )
     state = pick(["fresh", "fresh", "saturated", "dead", "on kinks", "near kinks", "trained"])
-    for p in stack.params:
+    for p in stack.dense:
         if state == "saturated":
             p.W.mul_(pick([5, 30, 1000]))
         elif state == "dead" and "b" in p:
@@ -320,7 +343,7 @@ def random_case(seed):
         elif state == "on kinks":
             p.W.round_()
             stack.x.round_()
-    if state == "near kinks" and stack.model.bias:  # in one row, every z is all but 0
+    if state == "near kinks" and "b" in stack.params[0]:  # in one row, every z is all but 0
         stack.params[0].b.copy_(-stack.params[0].W.double() @ stack.x[:, :, :1].double())
     return stack.train(5, pick([0.01, 0.3])) if state == "trained" else stack
 
@@ -333,12 +356,29 @@ def test_no_false_alarm_on_random_stacks(examples):
         assert sum(verdict.error >= 0 for verdict in verdicts) > 0.85 * len(verdicts)
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize("images", ["random", "blank in parts", "all but equal"])
+def test_ties_and_near_ties_in_a_pool_raise_no_alarm_and_hide_no_wrong_gradient(
+    images, activation, optimizer
+):
+    layers = [Conv(3, 3, padding=1), Activate(activation), MaxPool(2), Conv(2, 2), MaxPool(2), Dense(3)]
+    stack = case(sizes=(64, 3), optimizer=optimizer, init="he", structure=Structure(layers, (1, 8, 8)))
+    stack.params[0].b.fill_(0.1)
+    if images != "random":
+        stack.x[:, :32] = 1 + (images == "all but equal") * 1e-7 * stack.x[:, :32]
+    assert all(verdict.failure is None and verdict.error <= 1e-9 for verdict in stack.check_stack())
+    assert not any(failed(stack.check_step()))
+    after = stack.step(spoil=lambda grads: grads[0]["W"][3].mul_(1.01))
+    assert failed(stack.check_step(after)) == [False, False, False, True, False, False]
+
+
 def test_a_check_imports_nothing_heavy():
     script = """
 import sys, torch
 import bpexp, bpexp.checking.monitoring
 assert bpexp.check(bpexp.Network([2, 3, 2], norm="batch"), [[1.0, 2.0], [3.0, 1.0]], [0, 1]).passed
-packages = [f"bpexp.{name}" for name in ("training", "sweeps", "config", "study")]
+packages = [f"bpexp.{name}" for name in ("sweeps", "study", "analysis")]
 print([name for name in sys.modules if name.startswith(("sympy", "torch._dynamo", "hydra", *packages))])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

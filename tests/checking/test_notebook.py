@@ -33,7 +33,7 @@ def test_a_notebook_shows_checks_steps_and_comparisons_as_tables(tmp_path):
 
 def test_text_in_a_page_stays_text():
     class Mine(Page):
-        def blocks(self):
+        def sections(self):
             return [["<i>"], TextTable([["<i>"], ["<i>"]], "<i>", ["<i>"])]
 
     assert Mine()._repr_html_().count("&lt;i&gt;") == 5

@@ -215,7 +215,7 @@ def test_a_wrong_layer_is_told_which_of_its_gradients_is_wrong():
     [
         *(
             ({"parameters": lambda units, name=name: {name: 1.0}}, f"can't have a parameter named '{name}'")
-            for name in ("W", "b", "running_mean", "feedback", "mask", "share", "top", "delta", "m.W")
+            for name in ("m.W", "two words")
         ),
         ({"parameters": lambda units: {"gain": torch.ones(units)}}, "a number, or a matrix"),
         ({"forward": lambda p, z: p.gain * z}, r"must return \(its output, what backward needs\)"),

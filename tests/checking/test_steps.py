@@ -96,13 +96,16 @@ class Modules(nn.Module):
 
     def __init__(self, net):
         super().__init__()
-        norm = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}.get(net.norm)
+        chain = net.model().structure.chain
+        norm = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}.get(chain.norm)
         norm = norm or (lambda units: nn.RMSNorm(units, eps=1e-5))
-        self.residual = net.residual
-        self.linears = nn.ModuleList(nn.Linear(w.shape[1], len(w), net.bias) for w in net.weights).double()
+        self.residual = chain.residual
+        self.linears = nn.ModuleList(nn.Linear(w.shape[1], len(w), chain.bias) for w in net.weights).double()
         self.norms = nn.ModuleList(norm(len(w)) for w in net.weights[:-1]).double()
         for i, linear in enumerate(self.linears):
-            linear.load_state_dict({"weight": net.weights[i]} | ({"bias": net.biases[i]} if net.bias else {}))
+            linear.load_state_dict(
+                {"weight": net.weights[i]} | ({"bias": net.biases[i]} if chain.bias else {})
+            )
 
     def forward(self, a):
         for linear, norm in zip(self.linears, self.norms, strict=False):
@@ -128,7 +131,7 @@ def test_fifty_steps_agree_with_torch_nn_and_torch_optim(parts, knobs, engine, e
     net, knobs = Network([4, 8, 8, 3], "tanh", "softmax", dtype=torch.float64, **parts), {"lr": 0.02} | knobs
     twin, adam = Modules(net), knobs["optimizer"] == "adam"
     rates = dict.fromkeys(dict(twin.named_parameters()), knobs["lr"])
-    if net.parametrization == "mup":  # at a quarter of the base width
+    if net.model().mup:  # at a quarter of the base width
         inputs = {"linears.1.weight": 4, "linears.2.weight": 4}
         units = {name: 1 if adam or name.startswith("linears.2") else 1 / 4 for name in rates}
         rates = {name: rate * inputs.get(name, 1) * units[name] for name, rate in rates.items()}

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import neural_network
+from sklearn import neural_network as nn
 from sklearn.base import clone
-from sklearn.datasets import load_digits, load_iris
+from sklearn.datasets import load_digits, load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -18,7 +19,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from bpexp.engine.stacked import Stacked
 from bpexp.errors import InputError
-from bpexp.sklearn import MLPClassifier, MLPRegressor, perceptron
+from bpexp.sklearn import MLPClassifier, MLPRegressor
+from bpexp.training import fitting
 from bpexp.training.devices import torch_threads
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -61,7 +63,8 @@ def assert_same(ours, theirs):
 @pytest.fixture
 def torch_engine(monkeypatch):
     """For tests of many shapes, each of which would be compiled."""
-    monkeypatch.setattr(perceptron, "engine_for", lambda *_: Stacked(traces=False))
+    monkeypatch.setattr(fitting, "engine_for_config", lambda *_: Stacked(traces=False))
+    monkeypatch.setattr(fitting, "_MOST_CACHED_VALUES", 0)
     with torch_threads(1):
         yield
 
@@ -183,3 +186,27 @@ def test_without_scikit_learn_bpexp_imports_and_names_the_extra():
     code = "import sys; sys.modules['sklearn'] = None; import bpexp; print('fine'); import bpexp.sklearn"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout == "fine\n" and "pip install '.[sklearn]'" in result.stderr
+
+
+def test_it_is_constructed_from_scikit_learns_parameters():
+    for ours, theirs in ((MLPClassifier, nn.MLPClassifier), (MLPRegressor, nn.MLPRegressor)):
+        assert ours(**theirs().get_params()).get_params() == theirs().get_params()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_warm_start_refuses_fewer_classes():
+    rows = np.random.default_rng(0).normal(size=(30, 3))
+    model = MLPClassifier(warm_start=True, max_iter=2).fit(rows, np.arange(30) % 3)
+    with pytest.raises(ValueError, match="same classes"):
+        model.fit(rows, np.arange(30) % 2)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_warm_start_with_early_stopping_ends_with_scikit_learns_weights():
+    rows, labels = load_wine(return_X_y=True)
+    rows = (rows - rows.mean(0)) / rows.std(0)
+    options = {"early_stopping": True, "warm_start": True, "max_iter": 30, "random_state": 0}
+    ours, theirs = (
+        kind(**options).fit(rows, labels).fit(rows, labels) for kind in (MLPClassifier, nn.MLPClassifier)
+    )
+    np.testing.assert_allclose(ours.coefs_[0], theirs.coefs_[0], atol=1e-9)

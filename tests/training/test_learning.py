@@ -7,7 +7,6 @@ from pytest import approx
 
 from bpexp.backprop.layers import dropout_mask
 from bpexp.backprop.optimizers import OPTIMIZERS
-from bpexp.backprop.parts import Parameters
 from bpexp.training.diagnostics import angles, histograms, measure
 from bpexp.training.network import Network
 
@@ -47,9 +46,7 @@ def test_diagnostics_against_the_gradients_of_one_network():
     net = Network([4, 5, 3], "relu", rule="feedback_alignment", seed=2)
     net.biases[0][:2] = -100
     model, g = net.model("cross_entropy"), net.gradients(x, y)
-    params, before = (
-        [Parameters({k: c * t[None] for k, t in p.items()}) for p in net.parameters()] for c in (1, 0.9)
-    )
+    params, before = ([{k: c * t[None] for k, t in p.items()} for p in net.params] for c in (1, 0.9))
     true = Network.from_weights(net.weights, net.biases, "relu").gradients(x, y)
     found = {
         tag: float(value)

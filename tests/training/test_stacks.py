@@ -18,7 +18,7 @@ from bpexp.data.options import DataOptions
 from bpexp.engine.native.functions import FUNCTIONS
 from bpexp.engine.native.library import Library
 from bpexp.engine.native.machine import supported
-from bpexp.training.shuffling import orders
+from bpexp.training.batches import shuffled
 from bpexp.training.stack import Stack
 
 METRICS = ["train_loss", "val_loss", "val_accuracy", "test_accuracy"]
@@ -48,7 +48,7 @@ def plain_pytorch(run, data):
     optimizer = torch.optim.SGD(model.parameters(), run.lr)
     size = len(split.train) if run.batch_size == "full" else run.batch_size
     used = len(split.train) // size * size if run.last_batch == "drop" else None
-    for places in orders(run.seed, len(split.train), range(run.epochs), 1000):
+    for places in shuffled(run.seed, len(split.train), range(run.epochs), 1000):
         total, order = 0, split.train[places][:used]
         for batch in torch.from_numpy(order).split(size):
             optimizer.zero_grad()
@@ -80,11 +80,11 @@ def test_stacked_runs_follow_plain_pytorch(sweep, grid, engine, device):
 
 @pytest.mark.parametrize("count", [90, 3000, 9000])
 def test_each_epoch_visits_every_row_in_a_new_order_that_a_restart_finds_again(count):
-    drawn = np.stack([orders(seed, count, range(100), 100) for seed in (3, 4)])
+    drawn = np.stack([shuffled(seed, count, range(100), 100) for seed in (3, 4)])
     assert (np.sort(drawn) == np.arange(count)).all()
     assert len({tuple(order[:20]) for order in drawn.reshape(200, -1)}) == 200
     for epoch in (0, 5, 95):
-        assert (orders(4, count, range(epoch, epoch + 1), epoch + 1) == drawn[1, epoch]).all()
+        assert (shuffled(4, count, range(epoch, epoch + 1), epoch + 1) == drawn[1, epoch]).all()
 
 
 def test_class_weights_missing_cells_and_balanced_accuracy(sweep, device):
@@ -203,10 +203,11 @@ def test_watching_a_run_doesnt_change_it(sweep):
 
 def test_a_finished_stacks_buffers_are_freed_without_the_garbage_collector(sweep, device):
     gc.collect()
+    cached_by_fit = [item for item in gc.get_objects() if type(item) is Stack]
     gc.disable()
     try:
-        sweep(f"depth=1,2 dropout=0.1 keep=best epochs=3 workers=1 device={device}")
-        assert not [each for each in gc.get_objects() if type(each) is Stack]
+        sweep(f"depth=1,2 dropout=0.1 keep=best metrics=[ece,sharpness] epochs=3 workers=1 device={device}")
+        assert sum(type(item) is Stack for item in gc.get_objects()) == len(cached_by_fit)
     finally:
         gc.enable()
 
@@ -230,7 +231,7 @@ def test_results_dont_depend_on_the_workers_or_the_vectors_width(sweep, grid, mo
 
 def test_a_long_epoch_with_dropout_goes_to_the_engine_in_pieces(sweep, monkeypatch):
     whole = sweep("depth=2 dropout=0.3 warmup=1 epochs=3").runs
-    monkeypatch.setattr("bpexp.training.learning._VALUES_AT_ONCE", 600)
+    monkeypatch.setattr("bpexp.training.loop._VALUES_AT_ONCE", 600)
     assert sweep("depth=2 dropout=0.3 warmup=1 epochs=3").runs.equals(whole)
 
 

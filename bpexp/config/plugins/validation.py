@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bpexp.backprop.model import learned
 from bpexp.backprop.parts import ROWS, UNITS, Parameters
 from bpexp.backprop.plugins import OnOutputs, Plugin, takes_activations
 from bpexp.config.plugins.calls import DIFFERENTIABLE, STEP, Method, WrongDerivative, agree
@@ -21,7 +20,6 @@ from bpexp.errors import InputError
 Results = dict[str, Tensor]
 
 RUNS, WIDTH, BATCH = 2, 12, 7
-TAKEN = ("W", "b", "delta", "weights", "biases")  # besides what `learned` leaves out
 MOST_EPOCHS = 1000  # of a schedule, spread over the run
 
 
@@ -180,7 +178,7 @@ class _Vetting:
                 f'{method} must return a dict, such as {{"gain": 1.0}}; got {type(first).__name__}'
             )
         for name, value in first.items():
-            if not str(name).isidentifier() or name in TAKEN or not learned(Parameters({name: value})):
+            if not str(name).isidentifier():
                 raise InputError(f"{self.title} can't have a parameter named {name!r}. Choose another word.")
             if not isinstance(value, Real) and getattr(value, "ndim", None) not in (0, 2):
                 raise InputError(f"{method} must give {name} a number, or a matrix such as [units, 1]")

@@ -40,8 +40,6 @@ class Native:
         self.threads = threads
         self.lanes = instructions.vector_bytes // dtype.itemsize
         self._fallback = Stacked(threads)
-        self.jobs: list[Job] | None = None
-        """If this is a list, each job that is run is kept in it."""
 
     def hold(self, values: Tensor) -> Tensor:
         return torch.from_numpy(self._laid_out(values.numpy()))
@@ -49,8 +47,6 @@ class Native:
     def run(self, calls: Sequence[Call], runs: int, epochs: int = 1) -> None:
         if job := self.job(calls, runs, epochs):
             job(self.threads)
-            if self.jobs is not None:
-                self.jobs.append(job)
         else:
             self._fallback.run(calls, runs, epochs)
 

@@ -1,0 +1,36 @@
+"""The hand-written passes that train, run on a problem."""
+
+import torch
+
+from bpexp.backprop.inspection import Watched, watch_gradients
+from bpexp.backprop.rules import RULES
+from bpexp.checking.problem import DELTA, Problem, Tensors
+
+
+@torch.no_grad()
+def watch(problem: Problem) -> list[Watched]:
+    """Do both passes, and return each layer with what went through it."""
+    with problem.same_noise():
+        return watch_gradients(problem.model, problem.params, problem.x, problem.y, problem.masks)[1]
+
+
+def hand_gradients(problem: Problem) -> Tensors:
+    """Return the δs and gradients at the problem's `paths`."""
+    layers = watch(problem)
+    gradients = {}
+    for path in problem.paths:
+        layer = layers[path.place]
+        gradients[path] = layer.delta if path.name == DELTA else layer.grads[path.name]
+    return gradients
+
+
+def is_approximate(problem: Problem) -> bool:
+    """Tell whether a learning rule sends down something other than the true δ."""
+    return len(problem.blocks) > 1 and RULES[problem.model.rule].approximate
+
+
+def claimed(problem: Problem, tensors: Tensors) -> Tensors:
+    """Keep the tensors that are meant to be exact: under an approximate rule, only the output layer's."""
+    if not is_approximate(problem):
+        return tensors
+    return {path: tensor for path, tensor in tensors.items() if path.place >= problem.blocks[-1].head}
