@@ -1,6 +1,5 @@
 """A study as a user meets it: its runs, the answer they give, and predictions."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,9 +14,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from bpexp.analysis.compare import Comparison
+    from bpexp.analysis.leaderboard import Place
     from bpexp.analysis.measures import Clock
     from bpexp.analysis.plots.histories import Log
-    from bpexp.analysis.runs import ScoredRun
     from bpexp.training.network import Network
 
 
@@ -30,7 +29,7 @@ class Study(StoredStudy):
     def compare(
         self, key: str | None = None, *, metric: str | None = None, speed: "Clock" = "epochs"
     ) -> "Comparison":
-        """Compare a swept key's values, each at its own best rate. Prints as a table and a verdict.
+        """Compare a swept key's values, each at its own best rate. It prints as a verdict and a table.
 
         `metric` takes the place of accuracy or RMSE. `speed` is counted in "epochs" or "steps".
         """
@@ -63,7 +62,7 @@ class Study(StoredStudy):
         x: "Clock" = "epochs",
         log: "Log" = "",
     ) -> "Figure":
-        """One of the report's figures, a stored curve such as "val/loss", or a family such as "saturated".
+        """Draw one of the report's figures, a stored curve such as "val/loss", or a family such as "dead".
 
         Curves run against `x`, "epochs" or "steps". `log` names the logarithmic axes: "x", "y" or "xy".
         """
@@ -72,31 +71,28 @@ class Study(StoredStudy):
         return plot(self.compare(key, metric=metric, speed=x).findings, name, log)
 
     def best(self) -> str:
-        """The id of the run that is best on validation. Ties go to the lower validation loss."""
-        from bpexp.analysis.ranking import rank
+        """Return the id of the run that the report names: the best seed of the setting that ranks first."""
+        from bpexp.analysis.ranking import best_run
 
-        return min(self._candidates(), key=lambda run: rank([run])).id
+        run = best_run(self._first_place().runs)
+        assert run is not None
+        return run.id
 
     def ensemble(self, run_id: str | None = None) -> list[str]:
-        """The ids of one setting's seeds: the best on validation, or all that the study has of this run's."""
-        from bpexp.analysis.ranking import rank
-
-        if run_id:
-            named = self.entry(run_id).run.config
-            done = [each.run for each in self._index.finished.values() if each.result.status == "done"]
-            seeds = sorted((run for run in done if run.config == named), key=lambda run: run.seed)
-            return [run.id for run in seeds if not self.flaw(run.id)] or [run_id]
-        settings = defaultdict(list)
-        for run in self._candidates():
-            settings[self.entry(run.id).run.config].append(run)
-        return [run.id for run in min(settings.values(), key=rank)]
+        """Return the ids of one setting's seeds: those that rank first, or all that share this run's."""
+        if run_id is None:
+            return [run.id for run in self._first_place().runs]
+        config = self.entry(run_id).run.config
+        done = [entry.run for entry in self._index.finished.values() if entry.result.status == "done"]
+        seeds = sorted((run for run in done if run.config == config), key=lambda run: run.seed)
+        return [run.id for run in seeds if not self.flaw(run.id)] or [run_id]
 
     def network(self, run_id: str | None = None) -> "Network":
-        """A run's kept weights. The network takes scaled inputs; `predict` takes rows as they are."""
+        """Return a run's kept weights. The network takes scaled inputs; `predict` takes rows as they are."""
         return self.model(run_id or self.best()).network
 
     def predict(self, source: Any, run_id: str | None = None, *, ensemble: bool = False) -> "pd.DataFrame":
-        """Predictions for a file, DataFrame or array: the original labels with class scores, or values.
+        """Predict for a file, DataFrame or array: the original labels with class scores, or values.
 
         With `ensemble`, the scores or values are means over the runs that `Study.ensemble` names.
         """
@@ -105,13 +101,20 @@ class Study(StoredStudy):
         from bpexp.data.encode import encode_new
 
         ids = self.ensemble(run_id) if ensemble else [run_id or self.best()]
-        info, models = self.info(ids[0]), [self.model(each) for each in ids]
+        info = self.info(ids[0])
+        models = [self.model(member) for member in ids]
         x = encode_new(info, source)
         outputs = sum((model(x) for model in models), np.zeros(1)) / len(models)
         index = source.index if isinstance(source, pd.DataFrame) else None
-        if info.regression:
+        if not info.classes:
             names = ["prediction"] if info.outputs == 1 else [f"prediction_{name}" for name in info.targets]
-            return pd.DataFrame(outputs, index, names)
+            if info.score == "rmse":
+                return pd.DataFrame(outputs, index, names)
+            scores = pd.DataFrame(outputs, index, [f"score_{name}" for name in info.targets])
+            return pd.concat(
+                [pd.DataFrame((outputs > 0.5).astype(int), index, names), scores], axis="columns"
+            )
+
         chosen = outputs.argmax(1)
         # Two sigmoids can both round to 1 where their z still differ.
         tied = np.flatnonzero((outputs == outputs.max(1, keepdims=True)).sum(1) > 1)
@@ -124,16 +127,17 @@ class Study(StoredStudy):
         """Write a run's weights as safetensors that load into a plain `nn.Sequential`. Never overwrites."""
         self.model(run_id or self.best()).export(Path(path))
 
-    def _candidates(self) -> list["ScoredRun"]:
-        """The selected runs that finished well and have no flaw, on one data set."""
-        from bpexp.analysis.selected import read_rows, read_tasks
+    def _first_place(self) -> "Place":
+        from bpexp.analysis.grid import build_grid
+        from bpexp.analysis.leaderboard import leaderboard
 
-        tasks = read_tasks(self, read_rows(self)).values()
-        usable = [runs for task in tasks if (runs := [run for run in task.runs if run.usable])]
-        if len(usable) > 1:
+        grid = build_grid(self)
+        if places := leaderboard(grid.settings):
+            return places[0]
+        if any(run.usable for run in grid.runs):
             raise InputError("the selected runs are on several data sets, so none is best. Name a run's id.")
-        if usable:
-            return usable[0]
-        if flaw := next((run.flaw for task in tasks for run in task.runs if run.flaw), None):
-            raise InputError(f"the finished runs have a flaw: {flaw}\nRepeat the sweep, or name a run's id.")
+        if flaws := [run.flaw for run in grid.runs if run.flaw]:
+            raise InputError(
+                f"the finished runs have a flaw: {flaws[0]}\nRepeat the sweep, or name a run's id."
+            )
         raise InputError(f"no selected run in {self.path} has finished well")

@@ -11,22 +11,30 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from bpexp.analysis.caveats import caveats
+from bpexp.analysis.export import fill
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.measures import Clock
+from bpexp.analysis.phrases import Section, label
 from bpexp.analysis.tabulation import Cells, cells, differences_frame, settings_frame
-from bpexp.analysis.templating import fill
-from bpexp.analysis.verdict import Section, verdict
+from bpexp.analysis.verdict import answer
+from bpexp.data.wording import count
 
 if TYPE_CHECKING:
     from bpexp.study.reader import StoredStudy
 
+# What the terminal shows. The page has the rest.
 WIDTH = 100
-ROWS = 32  # of the table, in the terminal
+VERDICT_LINES = 32
+TABLE_ROWS = 18
+RANKING_ROWS = 8
+
+CARE = "Read with care"
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """A sweep compared along one key. Print it for the table and the verdict."""
+    """A sweep compared along one key. Print it for the answer, the table and the caveats."""
 
     findings: Findings
 
@@ -44,51 +52,88 @@ class Comparison:
         """A row per pair of arms and measure: `arm` minus `reference`, paired by seed."""
         return differences_frame(self.findings)
 
-    @cached_property
+    @property
+    def question(self) -> str:
+        """What the experiment asks, if it says."""
+        return label(self.findings.grid.question.get("question", ""))
+
+    @property
     def verdict(self) -> str:
-        return "\n".join(line for section in self._sections for line in [section.title, *section.lines])
+        """The answer and all its caveats, with a line to each."""
+        lines = []
+        for section in self._answer:
+            lines += [section.title, *section.lines]
+        if self._caveats:
+            lines += [CARE, *self._caveats]
+        return "\n".join(lines)
 
     @cached_property
-    def _sections(self) -> list[Section]:
-        return verdict(self.findings, out=self.findings.study.path)
+    def _answer(self) -> list[Section]:
+        return answer(self.findings, self.findings.study.path)
+
+    @cached_property
+    def _caveats(self) -> list[str]:
+        return caveats(self.findings, self.findings.study.path)
 
     def __repr__(self) -> str:
-        return "\n\n".join([_table_text(cells(self.findings)), *map(section_text, self._sections)])
+        parts = [textwrap.fill(self.question, WIDTH)] if self.question else []
+        parts += map(section_text, self._answer)
+        room = VERDICT_LINES - len("\n\n".join(parts).splitlines())
+        parts.append(
+            _table_text(cells(self.findings), RANKING_ROWS if self.findings.grid.ranked else TABLE_ROWS)
+        )
+        if self._caveats:
+            parts.append(_caveats_text(self._caveats, room))
+        return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
-        return fill("notebook.html", table=cells(self.findings), verdict=self._sections)
+        care = Section(CARE, self._caveats)
+        table = cells(self.findings)
+        return fill("notebook.html", question=self.question, answer=self._answer, table=table, care=care)
 
 
 def compare(
     study: "StoredStudy", key: str | None = None, metric: str | None = None, speed: Clock = "epochs"
 ) -> Comparison:
-    """Compare the selected runs along `key`: by default `arm` or `loss`, or else the first that varies."""
-    return Comparison(Findings.of(study, key, metric, speed))
-
-
-def _table_text(shown: Cells) -> str:
-    table = Table(box=None, pad_edge=False, collapse_padding=False)
-    for index, name in enumerate(shown.header):
-        is_key = index < shown.keys
-        table.add_column(
-            Text(name), justify="left" if is_key else "right", no_wrap=not is_key, overflow="fold"
-        )
-    for row in shown.rows[:ROWS]:
-        table.add_row(*map(Text, row))
-    text = io.StringIO()
-    Console(file=text, width=WIDTH, color_system=None, force_jupyter=False, legacy_windows=False).print(table)
-    lines = [line.rstrip() for line in text.getvalue().splitlines()]
-    if len(shown.rows) > ROWS:
-        lines.append(f"... and {len(shown.rows) - ROWS:,} more rows, in the report's table.csv")
-    return "\n".join([*lines, "", textwrap.fill(shown.legend, WIDTH)])
+    """Compare the selected runs along `key`: by default the experiment's, `arm`, `loss`, or the first."""
+    return Comparison(Findings(study, key, metric, speed))
 
 
 def section_text(section: Section) -> str:
     lines = [section.title]
     for line in section.lines:
         words, *commands = line.split("\n")
-        lines.append(
-            textwrap.fill(words, WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
+        lines += textwrap.wrap(
+            words, WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
         )
         lines += [f"    {command}" for command in commands]  # never wrapped, so that it can be pasted
     return "\n".join(lines)
+
+
+def _caveats_text(notes: list[str], room: int) -> str:
+    """Show as many notes as fit into so many lines, and at least the first."""
+    for shown in range(len(notes), 0, -1):
+        lines = notes[:shown]
+        if shown < len(notes):
+            lines.append(f"The report's page has {count(len(notes) - shown, 'more note')}.")
+        text = section_text(Section(CARE, lines))
+        if len(text.splitlines()) < room:
+            break
+    return text
+
+
+def _table_text(shown: Cells, most_rows: int) -> str:
+    table = Table(box=None, pad_edge=False, collapse_padding=False)
+    for index, name in enumerate(shown.header):
+        is_key = index < shown.keys
+        table.add_column(
+            Text(name), justify="left" if is_key else "right", no_wrap=not is_key, overflow="fold"
+        )
+    for row in shown.rows[:most_rows]:
+        table.add_row(*map(Text, row))
+    text = io.StringIO()
+    Console(file=text, width=WIDTH, color_system=None, force_jupyter=False, legacy_windows=False).print(table)
+    lines = [line.rstrip() for line in text.getvalue().splitlines()]
+    if len(shown.rows) > most_rows:
+        lines.append(f"... and {count(len(shown.rows) - most_rows, 'more row')}, in the report")
+    return "\n".join([*lines, textwrap.fill(shown.legend, WIDTH)])

@@ -1,5 +1,8 @@
-"""Tables for spreadsheets and for LaTeX. Text stays text in both."""
+"""Results for spreadsheets, LaTeX and HTML. Text stays text in all three."""
 
+from typing import Any
+
+import jinja2
 import pandas as pd
 
 from bpexp.analysis.tabulation import Cells
@@ -18,9 +21,19 @@ _ENGINE = (
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    return frame.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell).to_csv(
-        index=False, lineterminator="\n"
+    guarded = frame.astype(object).map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+    return guarded.to_csv(index=False, lineterminator="\n")
+
+
+def fill(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bpexp.analysis"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    return environment.get_template(template).render(values)
 
 
 def to_latex(shown: Cells) -> str:
@@ -45,7 +58,5 @@ def to_latex(shown: Cells) -> str:
 
 def _needs_unicode(shown: Cells) -> bool:
     """pdflatex knows ASCII, and most of Latin-1's accented letters."""
-    letters = {
-        letter for row in (shown.header, *shown.rows) for cell in row for letter in cell.translate(_LATEX)
-    }
+    letters = "".join(map("".join, [shown.header, *shown.rows])).translate(_LATEX)
     return any(not letter.isascii() and (not "À" <= letter <= "ÿ" or letter in "ÐÞðþ") for letter in letters)

@@ -1,20 +1,25 @@
 """The report's figures, by name, and a figure for any stored curve."""
 
+import base64
 import io
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import get_args
 
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.patheffects import Normal
+from matplotlib.text import Text
 
 from bpexp.analysis.findings import Findings
+from bpexp.analysis.measures import Measure
 from bpexp.analysis.phrases import describe, label
 from bpexp.analysis.plots import boundaries, histories, profiles, scores
 from bpexp.analysis.plots.histories import Log
 from bpexp.analysis.plots.style import style
 from bpexp.analysis.selected import not_measured
-from bpexp.analysis.tags import choices
 from bpexp.errors import InputError, unknown
 from bpexp.training.log_config import BUILT_IN
 
@@ -38,6 +43,7 @@ class Plot:
     applies: Callable[[Findings], bool] = _has_results
     needs: str = "a run that finished without diverging"
     over_time: bool = False  # then `draw` also takes `log`
+    worthwhile: Callable[[Findings], bool] = lambda _: True  # whether a report has it unasked
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,12 @@ class Image:
     plot: Plot
     files: dict[str, bytes]  # by suffix
     inches: float  # across
+    leads: bool  # whether it was asked for, and so belongs with the answer
+
+    @property
+    def address(self) -> str:
+        """The PNG as a page can hold it."""
+        return f"data:image/png;base64,{base64.b64encode(self.files['png']).decode()}"
 
 
 FIGURES = {
@@ -56,7 +68,17 @@ FIGURES = {
         "means. Where arms are compared, the lower panel has each seed's difference from the first arm, "
         "with the mean and its 95% interval. That marker is filled if the difference holds after Holm's "
         "adjustment.",
-        scores.draw,
+        scores.scores,
+        worthwhile=lambda findings: len(findings.grid.runs) > 1 and not findings.study.latest.other_sweeper,
+    ),
+    "speed": Plot(
+        "Speed and final score",
+        "Above: the time that each seed takes to reach the common level at its fastest rate, and the median. "
+        "Seeds that never do are left out. Below: each seed's test score at the end, and the mean.",
+        scores.speed,
+        applies=lambda findings: any(task.levels for task in findings.grid.tasks),
+        needs="a run that did better than chance",
+        worthwhile=lambda _: False,
     ),
     "rate_sensitivity": Plot(
         "Sensitivity to the rate",
@@ -100,7 +122,7 @@ FIGURES = {
 
 
 def plot(findings: Findings, name: str, log: Log = "") -> Figure:
-    """One of FIGURES, a stored tag, or a family of tags."""
+    """Draw one of FIGURES, a stored tag, or a family of tags."""
     chosen = _find(findings, name)
     if log and not chosen.over_time:
         raise InputError(f"log is for curves over training, and {name!r} isn't one.")
@@ -108,17 +130,29 @@ def plot(findings: Findings, name: str, log: Log = "") -> Figure:
         return _draw(chosen, findings, log)
 
 
+def can_draw(findings: Findings, name: str) -> bool:
+    return FIGURES[name].applies(findings) if name in FIGURES else bool(findings.tags(name))
+
+
 def render(findings: Findings, extra: Sequence[str] = (), log: Log = "") -> dict[str, Image]:
-    """By the stem of its files, each curve in `extra`, and every figure that applies."""
-    asked = {name: _find(findings, name) for name in extra}
-    plots = {_stem(name): each for name, each in asked.items() if name not in FIGURES}
-    plots |= {name: each for name, each in FIGURES.items() if each.applies(findings)}
+    """Draw the experiment's figures, those in `extra`, and all others that are worthwhile, by file stem."""
+    question = findings.grid.question
+    logs: dict[str, Log] = {}
+    for name in question.get("plots", ()):
+        if can_draw(findings, name):
+            logs[name] = log or question.get("log_axes", "")
+    logs |= dict.fromkeys(extra, log)
+    asked = set(logs)
+    for name, figure in FIGURES.items():
+        if figure.applies(findings) and figure.worthwhile(findings):
+            logs.setdefault(name, log)
+
     images = {}
     with style(_labels(findings)):
-        for stem, each in plots.items():
-            figure = _draw(each, findings, log)
-            files = {suffix: _saved(figure, suffix) for suffix in SUFFIXES}
-            images[stem] = Image(each, files, figure.get_figwidth())
+        for name, axes in logs.items():
+            chosen = _find(findings, name)
+            drawn = _draw(chosen, findings, axes)
+            images[_stem(name)] = Image(chosen, _files(drawn), drawn.get_figwidth(), name in asked)
     return images
 
 
@@ -130,11 +164,11 @@ def _find(findings: Findings, name: str) -> Plot:
     if not findings.tags(name):
         if name in BUILT_IN:
             raise not_measured(name)
-        raise unknown(
-            "figure or curve", name, [*FIGURES, *filter(findings.tags, choices(findings.study.tags))]
-        )
+        families = dict.fromkeys(tag.partition("/layer_")[0] for tag in findings.study.tags)
+        raise unknown("figure or curve", name, [*FIGURES, *filter(findings.tags, families)])
     caption = "The median and the middle half of the seeds, each at its chosen rate."
-    return Plot(label(name), caption, partial(histories.draw, name=name), over_time=True)
+    noun = label(Measure.of(name).noun)
+    return Plot(noun[0].upper() + noun[1:], caption, partial(histories.draw, name=name), over_time=True)
 
 
 def _draw(chosen: Plot, findings: Findings, log: Log) -> Figure:
@@ -144,17 +178,25 @@ def _draw(chosen: Plot, findings: Findings, log: Log) -> Figure:
 
 
 def _stem(name: str) -> str:
-    return "curve-" + "".join(letter if letter.isalnum() or letter == "_" else "-" for letter in name)[:60]
+    return name if name in FIGURES else "curve-" + re.sub(r"\W", "-", name)[:60]
 
 
-def _saved(figure: Figure, suffix: str) -> bytes:
-    file = io.BytesIO()
-    figure.savefig(file, format=suffix, dpi=DPI, metadata={"CreationDate": None} if suffix == "pdf" else None)
-    return file.getvalue()
+def _files(figure: Figure) -> dict[str, bytes]:
+    """Lay the figure out once, where `savefig` would draw it twice for each file."""
+    figure.set_dpi(DPI)
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
+    # Publishers refuse Type 3 fonts, and embedding any other takes longer than drawing. So text is outlines.
+    for text in figure.findobj(Text):
+        text.set_path_effects([Normal()])
+    figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+    return {"pdf": pdf.getvalue(), "png": png.getvalue()}
 
 
 def _labels(findings: Findings) -> list[str]:
-    """The user's texts that a figure may show."""
+    """List the user's texts that a figure may show."""
     infos = [task.info for task in findings.grid.tasks]
     planes = [(*info.features, *info.classes) for info in infos if len(info.features) == 2]
     targets = [info.targets for info in infos if info.regression]

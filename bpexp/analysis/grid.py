@@ -6,17 +6,18 @@ Arms are compared within a context, seed by seed.
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from bpexp.analysis.combinations import Row, Value, assign, value_of
+from bpexp.analysis.combinations import assign
 from bpexp.analysis.measures import BALANCED, Measure
-from bpexp.analysis.ranking import rank
-from bpexp.analysis.runs import ScoredRun
+from bpexp.analysis.runs import ScoredRun, Value
 from bpexp.analysis.selected import add_metric, read_rows, read_tasks
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.task import Task
+from bpexp.config.sweep_record import Question, SweepRecord
 from bpexp.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 class Grid:
     key: str | None  # None when nothing that can be paired is compared
     metric: Measure | None  # what is compared in place of the score
+    question: Question  # the experiment's, unless the reader has asked for a key or a metric
+    answering: dict[str, Measure]  # those of the question's metrics that the runs have, by name
+    ranked: bool  # whether the sweep looks for the best setting, rather than comparing arms
     context: tuple[str, ...]
     rates: tuple[float, ...]  # those that the arms are tuned over; empty without tuning
     settings: tuple[TunedSetting, ...]  # by context, then by arm
@@ -38,7 +42,7 @@ class Grid:
     def keys(self) -> tuple[str, ...]:
         return (*self.context, self.key) if self.key else self.context
 
-    @property
+    @cached_property
     def tasks(self) -> list[Task]:
         return list(dict.fromkeys(setting.task for setting in self.settings))
 
@@ -47,69 +51,61 @@ class Grid:
         return all(run.status == "diverged" for run in self.runs)
 
     def measures(self, task: Task) -> list[Measure]:
-        """What arms are compared on, besides speed. The first is the one that the figures show."""
-        return [self.metric] if self.metric else [task.score, *([BALANCED] if task.info.unbalanced else [])]
+        """List what arms are compared on, besides speed. The first is the one that the figures show."""
+        if self.metric:
+            return [self.metric]
+        scores = [task.score, BALANCED] if task.info.unbalanced else [task.score]
+        return list(dict.fromkeys([*self.answering.values(), *scores]))
 
+    @cached_property
     def contexts(self) -> list[list[TunedSetting]]:
         return [list(arms) for _, arms in itertools.groupby(self.settings, lambda setting: setting.context)]
 
     def is_ordered(self, key: str | None) -> bool:
-        """Whether the key's values lie on a scale."""
+        """Tell whether the key's values lie on a scale."""
         if key is None or key.endswith("seed"):
             return False
         return all(type(value) in (int, float) or value == "full" for value in self.order[key])
-
-    def leaders(self) -> list[TunedSetting]:
-        """In each context, the best arm on validation, if it learned."""
-        best = [min(arms, key=lambda arm: rank(arm.chosen.values())) for arms in self.contexts()]
-        return [setting for setting in best if setting.learned]
 
     @cached_property
     def tunings(self) -> Sequence[TunedSetting]:
         """The settings, each with all its rates, whichever key is compared."""
         if self.key != "lr":
             return self.settings
-        return [
-            TunedSetting(arms[0].context, {}, arms[0].task, tuple(run for arm in arms for run in arm.runs))
-            for arms in self.contexts()
-        ]
-
-    def fully_tuned(self, setting: TunedSetting) -> set[int]:
-        """The seeds with a result and no gap in their rates. A gap would handicap the arm."""
-        needed = len(self.rates) if self.unfinished else 0
-        whole = {seed: runs for seed, runs in setting.by_seed.items() if len(runs) >= needed}
-        sound = {
-            seed for seed, runs in whole.items() if not any(r.status == "failed" or r.flaw for r in runs)
-        }
-        return sound & setting.chosen.keys()
+        tunings = []
+        for arms in self.contexts:
+            runs = tuple(run for arm in arms for run in arm.runs)
+            tunings.append(TunedSetting(arms[0].context, {}, arms[0].task, runs))
+        return tunings
 
 
 def is_data_key(key: str) -> bool:
     return key in ("data", "data_id") or key.startswith("data.")
 
 
-def build_grid(study: "StoredStudy", key: str | None, metric: str | None) -> Grid:
+def build_grid(study: "StoredStudy", key: str | None = None, metric: str | None = None) -> Grid:
+    sweep = study.latest
     rows = read_rows(study)
+    question: Question = {} if key or metric else sweep.question
     measure = add_metric(study, rows, metric) if metric else None
-    swept = study.latest.swept
-    search = study.latest.search
-    key = _compared_key(swept, key, ("seed", "lr") if search and search["rates"] else ("seed",))
-    tuned = "lr" in swept and key != "lr"
-    context = [name for name in swept if name in rows[0] and name not in (key, "lr", "seed")]
-    if "arm" in swept:  # the keys that an arm sets are no context for it
-        context = [
-            name for name in context if name == "arm" or is_data_key(name) or _varies(rows, name, ["arm"])
-        ]
-    if key is not None and is_data_key(key):
-        context, key = [*context, *([key] if key in rows[0] else [])], None
-    if _varies(rows, "data_id", [name for name in context if is_data_key(name)]):
-        context.append("data_id")
+    answering = {}
+    for name in question.get("compare_metrics", ()):
+        with suppress(InputError):  # the command may have changed the experiment; the verdict says so
+            answering[name] = add_metric(study, rows, name)
+
+    if key is None and question.get("compare_by") in set(sweep.swept) - {"seed"}:
+        key = question["compare_by"]
+    asked = bool(key or metric or question)
+    key = _checked(key, sweep.swept) if key else _default_key(sweep)
+    context = _context(study, key)
+    if key and is_data_key(key):
+        key = None
     keys = [*context, key] if key else context
 
     tasks = read_tasks(study, rows)
     runs = {run.id: run for task in tasks.values() for run in task.runs}
     order, members = assign(rows, keys)
-    settings = tuple(
+    settings = [
         TunedSetting(
             context=dict(zip(context, values, strict=False)),
             arm={key: values[-1]} if key else {},
@@ -117,18 +113,36 @@ def build_grid(study: "StoredStudy", key: str | None, metric: str | None) -> Gri
             runs=tuple(runs[row["id"]] for row in group),
         )
         for values, group in members.items()
+    ]
+    tuned = "lr" in sweep.swept and "lr" not in keys
+    return Grid(
+        key=key,
+        metric=measure,
+        question=question,
+        answering=answering,
+        ranked=not asked and len(tasks) == 1 and _looks_for_best(sweep, keys),
+        context=tuple(context),
+        rates=tuple(sorted({run.lr for run in runs.values()})) if tuned else (),
+        settings=tuple(settings),
+        runs=tuple(runs.values()),
+        unfinished=len(set(sweep.run_ids) - runs.keys()),
+        order=order,
     )
-    rates = tuple(sorted({run.lr for run in runs.values()})) if tuned else ()
-    unfinished = len(set(study.latest.run_ids) - runs.keys())
-    return Grid(key, measure, tuple(context), rates, settings, tuple(runs.values()), unfinished, order)
 
 
-def _compared_key(swept: Sequence[str], key: str | None, unasked: Sequence[str]) -> str | None:
-    if key is None:
-        ranked = sorted(
-            swept, key=lambda name: (name != "arm", name != "loss", is_data_key(name), name == "lr")
-        )
-        return next((name for name in ranked if name not in unasked), None)
+def _default_key(sweep: SweepRecord) -> str | None:
+    """Prefer the named arms, then the loss. A sweeper's trials are no grid, so they can't be paired."""
+    if sweep.other_sweeper:
+        return None
+    keys = [key for key in sweep.swept if key != "seed"]
+    if sweep.search and sweep.search["rates"]:
+        keys = [key for key in keys if key != "lr"]
+    return min(
+        keys, key=lambda key: (key != "arm", key != "loss", is_data_key(key), key == "lr"), default=None
+    )
+
+
+def _checked(key: str, swept: Sequence[str]) -> str:
     if key == "seed":
         raise InputError(
             "cannot compare by 'seed': seeds are the repeats that every comparison is paired over.\n"
@@ -141,7 +155,29 @@ def _compared_key(swept: Sequence[str], key: str | None, unasked: Sequence[str])
     return key
 
 
-def _varies(rows: Sequence[Row], column: str, within: Sequence[str]) -> bool:
-    """Whether rows that agree in the columns `within` can differ in this one."""
-    described = {tuple(value_of(row[key]) for key in (*within, column)) for row in rows}
-    return len(described) > len({values[:-1] for values in described})
+def _context(study: "StoredStudy", key: str | None) -> list[str]:
+    """List the keys that tell the comparisons apart. Data sets are never paired, so they are among them."""
+    sweep = study.latest
+    frame = study.latest_runs
+
+    def varies(column: str, within: list[str]) -> bool:
+        if not within:
+            return frame[column].nunique(dropna=False) > 1
+        return frame.groupby(within, dropna=False)[column].nunique(dropna=False).max() > 1
+
+    repeats = ["seed"] if sweep.other_sweeper and key is None else ["seed", "lr"]
+    context = [name for name in sweep.swept if name in frame and name not in (key, *repeats)]
+    if "arm" in sweep.swept:  # the keys that an arm sets are no context for it
+        context = [name for name in context if name == "arm" or is_data_key(name) or varies(name, ["arm"])]
+    if key and is_data_key(key) and key in frame:
+        context.append(key)
+    if varies("data_id", [name for name in context if is_data_key(name)]):
+        context.append("data_id")
+    return context
+
+
+def _looks_for_best(sweep: SweepRecord, keys: Sequence[str]) -> bool:
+    """A sweep along one key compares its values, and so does one of arms or losses along one more key."""
+    if keys and (sweep.other_sweeper or keys[-1] == "lr"):
+        return True
+    return len(keys) > (2 if {"arm", "loss"} & set(keys) else 1)

@@ -6,11 +6,18 @@ from typing import Literal, Self
 Clock = Literal["epochs", "steps"]
 CLOCKS = ("epochs", "steps")
 
+ROWS = {"test": "test", "val": "validation", "train": "training"}
+
 _LOWER_IS_BETTER = ("loss", "nll", "ece", "rmse")
-_ROWS = {"test": "test", "val": "validation", "train": "training"}
-_NOUNS = {"rmse": "RMSE", "nll": "NLL", "ece": "ECE", "balanced_accuracy": "balanced accuracy"}
-_NOUNS |= {"gradient_noise": "gradient noise scale", "activation_mean": "mean activation"}
-_NOUNS |= {"activation_std": "activations' standard deviation"}
+_NOUNS = {
+    "rmse": "RMSE",
+    "nll": "NLL",
+    "ece": "ECE",
+    "balanced_accuracy": "balanced accuracy",
+    "gradient_noise": "gradient noise scale",
+    "activation_mean": "mean activation",
+    "activation_std": "activations' standard deviation",
+}
 
 
 @dataclass(frozen=True)
@@ -23,9 +30,9 @@ class Measure:
 
     @classmethod
     def of(cls, column: str) -> Self:
-        """From a column such as test_ece, or a tag such as val/ece."""
+        """Read a column's name, such as test_ece, or a tag, such as val/ece."""
         rows, _, name = column.replace("/", "_", 1).partition("_")
-        return cls(name, rows) if rows in _ROWS and name else cls(column)
+        return cls(name, rows) if rows in ROWS and name else cls(column)
 
     @classmethod
     def speed(cls, clock: Clock) -> Self:
@@ -38,7 +45,7 @@ class Measure:
 
     @property
     def tag(self) -> str:
-        """Of its curve. Test rows have none, so the validation rows' stands in."""
+        """The name of its curve. Test rows have none, so that of the validation rows stands in."""
         return f"{self.validation.rows}/{self.name}" if self.rows else self.name
 
     @property
@@ -51,12 +58,14 @@ class Measure:
 
     @property
     def sign(self) -> int:
-        """A value times this is higher when it is better. 0 where that is unknown."""
+        """A value times this is higher when it is better. It is 0 where that is unknown."""
         return -1 if self.clock or self.name in _LOWER_IS_BETTER else int(self.percent)
 
     @property
     def noun(self) -> str:
-        return f"{_ROWS.get(self.rows, '')} {_NOUNS.get(self.name, self.name)}".strip()
+        name, _, layer = self.name.partition("/layer_")
+        words = [ROWS.get(self.rows), _NOUNS.get(name, name), layer and f"of layer {layer}"]
+        return " ".join(filter(None, words))
 
 
 BALANCED = Measure("balanced_accuracy", "test")

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from bpexp.analysis import progress, task
-from bpexp.analysis.combinations import value_of
+from bpexp.analysis import progress
+from bpexp.analysis.commands import typed
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.pairs import ALL_PAIRS
-from bpexp.analysis.phrases import describe, label, score
+from bpexp.analysis.phrases import Section, describe, label, score
+from bpexp.analysis.runs import value_of
 from bpexp.analysis.searches import account, searches
-from bpexp.analysis.statistics import POWER
-from bpexp.analysis.verdict import Section
+from bpexp.analysis.statistics import POWER, TURN
+from bpexp.analysis.task import CHANCE_CAP, CHANCE_ERRORS, CHANCE_RMSE, LEVEL
 from bpexp.backprop.formulas import LOSS_FORMULAS, RULE_FORMULAS, SURROGATES
 from bpexp.data.wording import count
 
@@ -44,9 +45,9 @@ def methods(findings: Findings) -> list[Section]:
 
 
 def scope(study: "StoredStudy") -> str:
-    """Which of the study's runs are reported."""
-    total, (first, *others) = len(study.sweeps), study.selected
-    which = f"All {total:,} sweeps" if others else f"Sweep {first} of {total:,}"
+    """Say which of the study's runs are reported."""
+    total = len(study.sweeps)
+    which = f"All {total:,} sweeps" if len(study.selected) > 1 else f"Sweep {study.selected[0]} of {total:,}"
     lists = {
         key: values if isinstance(values, list | tuple | set | range) else [values]
         for key, values in study.where.items()
@@ -56,21 +57,20 @@ def scope(study: "StoredStudy") -> str:
 
 
 def _data(findings: Findings) -> Iterator[str]:
-    for each in findings.grid.tasks:
-        info = each.info
-        always = (
-            "the training mean has a mean test RMSE of"
-            if info.regression
-            else "training's largest class has a test accuracy of"
-        )
-        notes = " ".join(map(label, info.notes))
-        yield f"{notes} Always answering with {always} {score(each.baseline(), each)}."
-    yield "Scaling and imputation are fitted on training rows alone."
+    for task in findings.grid.tasks:
+        answer = "training's commonest answer" if task.score.percent else "the training mean"
+        notes = " ".join(map(label, task.info.notes))
+        yield f"{notes} Always giving {answer} has a {task.score.noun} of {score(task.baseline(), task)}."
+    if any(task.info.scaled for task in findings.grid.tasks):
+        yield "Scaling and imputation are fitted on training rows alone."
+    if not all(task.info.scaled for task in findings.grid.tasks):
+        yield "Under data.scale=none, inputs and targets are left as they are."
 
 
 def _grid(findings: Findings) -> Iterator[str]:
     study = findings.study
-    runs, swept = study.latest_runs, study.latest.swept
+    runs = study.latest_runs
+    swept = study.latest.swept
     settings = [key for run in findings.grid.runs for key in study.entry(run.id).run.config.columns]
     listed = {}
     for key in dict.fromkeys([*swept, *settings, "seed"]):
@@ -80,8 +80,8 @@ def _grid(findings: Findings) -> Iterator[str]:
             listed[key] = f"{label(key)} = {', '.join(values[:_LISTED])}{more}"
     varied = "; ".join(text for key, text in listed.items() if key in swept)
     yield f"{scope(study)} {count(len(findings.grid.runs), 'run')}. Swept: {varied or 'nothing'}."
-    for name, own in study.latest.arm_settings.items():
-        yield f"The arm {label(name)} sets {describe(own) or 'nothing'}."
+    for name, arm in study.latest.arm_settings.items():
+        yield f"The arm {label(name)} sets {describe(arm) or 'nothing'}."
     # A path may be this machine's own, and the notes on the data have named the file.
     others = [text for key, text in listed.items() if key not in swept and not key.endswith("path")]
     yield f"Other settings: {'; '.join(others)}."
@@ -139,11 +139,17 @@ def _statistics(findings: Findings) -> Iterator[str]:
             "The rate is chosen separately for each setting and seed, by validation accuracy (RMSE in a "
             "regression). Ties go to the lower validation loss. Test rows play no part in the choice."
         )
+    if len(findings.leaderboard) > 1:
+        yield (
+            "Settings are ranked by their mean validation score over the seeds, each at its best rate, after "
+            "the number of seeds with a result. One can't be told from the best unless a paired test on the "
+            "validation scores has p < 0.05 after Holm's adjustment over all the others."
+        )
     if grid.metric:
         way = {1: "Higher is better", -1: "Lower is better", 0: "Neither way is taken to be better"}
         yield f"Arms are compared on {label(grid.metric.noun)}, at the kept weights. {way[grid.metric.sign]}."
     yield (
-        f"The common level lies {task.LEVEL:.0%} of the way from a seed's validation baseline to the "
+        f"The common level lies {LEVEL:.0%} of the way from a seed's validation baseline to the "
         "best final validation score of any run with that seed and data set, and is never worse than the "
         "baseline. A setting's speed is the first epoch at which any of its rates reaches the level, on a "
         "straight line between validations. Its steps are those epochs times the batches in one. A miss "
@@ -153,9 +159,9 @@ def _statistics(findings: Findings) -> Iterator[str]:
     if findings.differences:
         yield from _tests(findings)
     yield (
-        f"A classifier is at chance if its mean test accuracy is within {task.CHANCE_ERRORS} binomial "
-        f"standard errors of the baseline, and under {task.CHANCE_CAP:.0%} of the way from there to "
-        f"100%; a regression, if its RMSE is at least {task.CHANCE_RMSE:.0%} of the baseline's on the "
+        f"A classifier is at chance if its mean test accuracy is within {CHANCE_ERRORS} binomial "
+        f"standard errors of the baseline, and under {CHANCE_CAP:.0%} of the way from there to "
+        f"100%; a regression, if its RMSE is at least {CHANCE_RMSE:.0%} of the baseline's on the "
         f"same rows. A setting is still improving if its validation loss was {progress.GAIN:.0%} lower in "
         f"the last {progress.WINDOW:.0%} of the epochs than in the {progress.WINDOW:.0%} before; or if two "
         f"of these hold: the loss was {progress.SLOW_GAIN:.1%} lower, the error was {progress.GAIN:.0%} "
@@ -166,7 +172,7 @@ def _statistics(findings: Findings) -> Iterator[str]:
 
 
 def _tests(findings: Findings) -> Iterator[str]:
-    overlaps = dict.fromkeys(f"{each.overlap('test'):.3g}" for each in findings.grid.tasks)
+    overlaps = dict.fromkeys(f"{task.overlap('test'):.3g}" for task in findings.grid.tasks)
     yield (
         "Arms are paired by seed. For n differences with mean d and variance s², the 95% interval is "
         "d ± t √(s² (1/n + r)), with t from Student's distribution on n − 1 degrees of freedom. Where seeds "
@@ -184,7 +190,8 @@ def _tests(findings: Findings) -> Iterator[str]:
     if any(difference.trend for difference in findings.differences):
         yield (
             "A trend is the rise, from the first arm to the last, of a least-squares line through a seed's "
-            "scores, with the arms evenly spaced in their order. It is tested like a difference."
+            "scores, with the arms evenly spaced in their order. It is tested like a difference. "
+            f"There is none where the means both rise and fall by more than {TURN:.0%} of their range."
         )
     yield (
         f"The seeds that would settle a gap are those that give {POWER:.0%} power at the strictest of Holm's "
@@ -195,5 +202,5 @@ def _tests(findings: Findings) -> Iterator[str]:
 def _software(findings: Findings) -> Iterator[str]:
     sweep = findings.study.latest
     versions = ", ".join(f"{name} {version}" for name, version in sweep.versions.items())
-    commands = "\n".join(findings.study.sweeps[number].command for number in findings.study.selected)
+    commands = "\n".join(typed(findings.study.sweeps[number]) for number in findings.study.selected)
     yield f"{versions}. Device: {sweep.device}. Started {sweep.created}, by\n{commands}"

@@ -12,18 +12,23 @@ import numpy as np
 from bpexp.analysis.measures import Measure
 from bpexp.analysis.runs import ScoredRun
 from bpexp.analysis.selected import Curve
-from bpexp.analysis.setting import TunedSetting, typical_rate
+from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.task import Task
 
 if TYPE_CHECKING:
     from bpexp.study.reader import StoredStudy
 
 WINDOW = 0.2  # the closing share of the epochs, which is set against the same share before it
-GAIN, SLOW_GAIN = 0.05, 0.005  # shares by which the validation loss or error falls between the two
-DOUBLING_GAIN, DOUBLING_RMSE_GAIN = 0.01, 0.02  # epochs=auto goes on while a doubling gains more than this
+GAIN = 0.05  # the share by which the validation loss or error falls between the two, if it falls fast
+SLOW_GAIN = 0.005
+DOUBLING_GAIN = 0.01  # epochs=auto goes on while a doubling gains more accuracy than this,
+DOUBLING_RMSE_GAIN = 0.02  # or this share of the RMSE
 NEXT_RATE = 4  # a rate up to this many times another shows what the other would do with more epochs
 FITS = 0.9  # a run fits its training rows if it gets this share of them right,
 FITS_LOSS = 0.25  # or else if their loss is under this share of its first value, and of validation's lowest
+
+_TRAIN_LOSS = Measure("loss", "train")
+_VAL_LOSS = Measure("loss", "val")
 
 
 class Stage(StrEnum):
@@ -68,17 +73,15 @@ def _progress(
 ) -> Pace:
     """Speed is tuned for by itself: the rate that ends best is often needlessly slow, and by luck."""
     times = {run: _arrival(run, scores[run.id], setting.task) for run in setting.runs if run.usable}
-    fastest = {
-        seed: min(
-            (run for run in setting.by_seed[seed] if run.usable), key=lambda run: (times[run].epoch, run.lr)
-        )
-        for seed in setting.chosen
-    }
+    fastest: dict[int, ScoredRun] = {}
+    for run in sorted(times, key=lambda run: (run.seed, times[run].epoch, run.lr)):
+        fastest.setdefault(run.seed, run)
     epochs = [times[run].epoch for run in fastest.values()]
+    rates = [run.lr for run in fastest.values() if times[run].epoch < math.inf and setting.learned]
     improving = bool(setting.chosen) and _improving(setting, scores, losses)
     return Pace(
         arrivals={seed: times[run] for seed, run in fastest.items()},
-        rate=typical_rate(run for run in fastest.values() if times[run].epoch < math.inf and setting.learned),
+        rate=statistics.median_low(rates) if rates else math.nan,
         stage=_stage(study, setting, improving, losses),
         improving=improving,
         stopped=all(losses[run.id][0][-1] < run.epochs for run in setting.chosen.values()),
@@ -87,7 +90,7 @@ def _progress(
 
 
 def _arrival(run: ScoredRun, curve: Curve, task: Task) -> Arrival:
-    """Between two validations that are epochs apart, the curve is taken to be straight."""
+    """The curve is taken to be straight between two validations that are epochs apart."""
     epochs, values = curve
     ahead = task.score.sign * (values - task.levels.get(run.seed, math.nan))
     if not (ahead >= 0).any():
@@ -114,7 +117,7 @@ def _stage(study: "StoredStudy", setting: TunedSetting, improving: bool, losses:
 
 def _fits(run: ScoredRun, train_losses: np.ndarray, val_losses: np.ndarray) -> bool:
     if math.isnan(accuracy := run[Measure("accuracy", "train")]):
-        return run[Measure("loss", "train")] < FITS_LOSS * min([*train_losses[:1], *val_losses])
+        return run[_TRAIN_LOSS] < FITS_LOSS * min([*train_losses[:1], *val_losses])
     return accuracy >= FITS
 
 
@@ -123,35 +126,36 @@ def _improving(setting: TunedSetting, scores: dict[str, Curve], losses: dict[str
 
     So a fast fall of the loss is enough, and otherwise two of three weaker signs are.
     """
-    task, ids = setting.task, [run.id for run in setting.chosen.values()]
+    task = setting.task
+    ids = [run.id for run in setting.chosen.values()]
     if setting.perfect or 2 * sum(_outrun(setting, seed) for seed in setting.chosen) >= len(ids):
         return False
-    windows = [_closing_means(losses[each]) for each in ids]
+    windows = [_closing_means(losses[run_id]) for run_id in ids]
     fall = statistics.median((before - after) / abs(before) if before else 0 for before, after in windows)
-    before, after = np.mean([_closing_means(scores[each]) for each in ids], axis=0)
+    before, after = np.mean([_closing_means(scores[run_id]) for run_id in ids], axis=0)
     # A fair share of the error that is left, or of the way come so far if that is less.
-    enough = GAIN * min(before if task.info.regression else 1 - before, abs(before - task.baseline("val")))
-    noise = 0 if task.info.regression else 1 / task.size("val")
+    enough = GAIN * min(1 - before if task.score.percent else before, abs(before - task.baseline("val")))
+    noise = 1 / task.size("val") if task.score.percent else 0
     gained = task.score.sign * (after - before) > max(enough, noise)
     short = task.score.sign * (after - task.level) < 0
     return fall > GAIN or sum([fall > SLOW_GAIN, gained, short]) >= 2
 
 
 def _outrun(setting: TunedSetting, seed: int) -> bool:
-    """Whether the next rate up has shown where more training leads: to overfitting.
+    """Tell whether the next rate up has shown where more training leads: to overfitting.
 
     Among rates that score alike the slowest is chosen, and its loss is falling however long it trains.
     """
-    chosen, train, val = setting.chosen[seed], Measure("loss", "train"), Measure("loss", "val")
+    chosen = setting.chosen[seed]
     return any(
-        run[train] < (1 - GAIN) * chosen[train] and run[val] > chosen[val]
+        run[_TRAIN_LOSS] < (1 - GAIN) * chosen[_TRAIN_LOSS] and run[_VAL_LOSS] > chosen[_VAL_LOSS]
         for run in setting.by_seed[seed]
         if run.usable and chosen.lr < run.lr <= NEXT_RATE * chosen.lr
     )
 
 
 def _closing_means(curve: Curve) -> tuple[float, float]:
-    """The mean over the curve's last window but one, and over its last, by epoch."""
+    """Return the means over the curve's last window but one and over its last, by epoch."""
     end = int(curve[0][-1])
     width = max(1, int(WINDOW * (end + 1)))
     closing = np.interp(np.arange(end + 1 - 2 * width, end + 1), *curve)

@@ -1,20 +1,20 @@
 """The files in STUDY/report/."""
 
-import base64
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bpexp.analysis.compare import Comparison, section_text
-from bpexp.analysis.export import to_csv, to_latex
+from bpexp.analysis.caveats import caveats
+from bpexp.analysis.commands import typed
+from bpexp.analysis.compare import CARE, Comparison, section_text
+from bpexp.analysis.export import fill, to_csv, to_latex
 from bpexp.analysis.figures import FIGURES, SUFFIXES, Image, render
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.methods import methods, scope
-from bpexp.analysis.phrases import first_few
+from bpexp.analysis.phrases import Section, first_few
 from bpexp.analysis.plots.histories import Log
-from bpexp.analysis.tabulation import cells
-from bpexp.analysis.templating import fill
-from bpexp.analysis.verdict import verdict
+from bpexp.analysis.tabulation import Cells, cells
+from bpexp.analysis.verdict import answer
 from bpexp.errors import RunError
 from bpexp.study.files import replace_file
 
@@ -26,16 +26,18 @@ def write_report(comparison: Comparison, plots: Sequence[str] = (), log: Log = "
     """Write the figures, tables, methods and page, and return the page. Other files are left alone."""
     findings = comparison.findings
     images = render(findings, plots, log)
+    table = cells(findings)
+    method = methods(findings)
     texts = {
         "table.csv": to_csv(comparison.table),
         "differences.csv": to_csv(comparison.differences),
-        "table.tex": to_latex(cells(findings)),
-        "methods.txt": "\n\n".join(map(section_text, methods(findings))) + "\n",
-        "index.html": _page(findings, images),
+        "table.tex": to_latex(table),
+        "methods.txt": "\n\n".join(map(section_text, method)) + "\n",
+        "index.html": _page(comparison, table, method, images),
     }
-    files = {
-        f"{stem}.{suffix}": data for stem, image in images.items() for suffix, data in image.files.items()
-    }
+    files: dict[str, bytes] = {}
+    for stem, image in images.items():
+        files |= {f"{stem}.{suffix}": content for suffix, content in image.files.items()}
     files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     folder = _folder(findings.study)
     try:
@@ -60,32 +62,30 @@ def _folder(study: "StoredStudy") -> Path:
     return study.path / "report"
 
 
-def _page(findings: Findings, images: dict[str, Image]) -> str:
-    figures = [
-        {
-            "name": name,
-            "plot": image.plot,
-            "inches": image.inches,
-            "png": base64.b64encode(image.files["png"]).decode(),
-        }
-        for name, image in images.items()
-    ]
+def _page(comparison: Comparison, table: Cells, method: list[Section], images: dict[str, Image]) -> str:
+    findings = comparison.findings
+    study = findings.study
+    subject = "Results"
+    if findings.grid.ranked:
+        subject = "The best setting"
+    elif comparison.key:
+        subject = f"Comparison by {comparison.key}"
     return fill(
         "report.html",
-        grid=findings.grid,
-        data=first_few(_data_names(findings)),
-        scope=scope(findings.study),
-        commands=[findings.study.sweeps[number].command for number in findings.study.selected],
-        verdict=verdict(findings),
-        table=cells(findings),
-        figures=figures,
-        methods=methods(findings),
+        question=comparison.question,
+        subject=f"{subject} on {first_few(_data_names(findings))}",
+        scope=scope(study),
+        commands=[typed(study.sweeps[number]) for number in study.selected],
+        answer=answer(findings),
+        care=Section(CARE, caveats(findings)),
+        table=table,
+        images=images,
+        methods=method,
     )
 
 
 def _data_names(findings: Findings) -> list[str]:
     """A built-in set goes by its name, and a user's by its file's."""
     rows = [task.runs[0].row for task in findings.grid.tasks]
-    return [
-        *dict.fromkeys(Path(row["data.path"]).name if row["data"] == "file" else row["data"] for row in rows)
-    ]
+    names = [Path(row["data.path"]).name if row["data"] == "file" else row["data"] for row in rows]
+    return list(dict.fromkeys(names))

@@ -1,7 +1,7 @@
-"""The one rule by which a run, a rate or a setting is called best. It sees validation rows alone."""
+"""The rules by which a setting, a rate or a run is called best. They see validation rows alone."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import TypeVar
 
 import numpy as np
@@ -33,26 +33,19 @@ def rank_settings(results: Iterable[tuple[Setting, float, float, float]]) -> dic
     return best_rates
 
 
-def rank(runs: Collection[ScoredRun]) -> tuple[float, ...]:
-    return standing([(run.score.sign * run.val, run.row["val_loss"], run.lr) for run in runs if run.usable])
-
-
-def standing(results: Collection[tuple[float, float, float]], digits: int = 12) -> tuple[float, ...]:
-    """Lowest is best: most seeds with a result, then the highest score, the lowest loss, the lowest rate.
-
-    Scores count to so many `digits`: equal counts of right rows must tie, however they were summed.
-    """
-    score, loss, rate = (sum(result[i] for result in results) for i in range(3))
-    return -len(results), -float(f"{score:.{digits}g}"), loss, rate
-
-
 def best_run(runs: Iterable[ScoredRun]) -> ScoredRun | None:
-    return min((run for run in runs if run.usable), key=lambda run: rank([run]), default=None)
+    """Return the run with the highest score, then the lowest loss, and then the lowest rate."""
+
+    def standing(run: ScoredRun) -> tuple[float, ...]:
+        return -run.score.sign * float(f"{run.val:.12g}"), run.row["val_loss"], run.lr
+
+    return min((run for run in runs if run.usable), key=standing, default=None)
 
 
 def best_by_seed(runs: Iterable[ScoredRun]) -> dict[int, ScoredRun]:
-    """Pooling seeds would leak: one's validation rows are another's test rows."""
-    return {seed: best for seed, own in by_seed(runs).items() if (best := best_run(own))}
+    """Choose within each seed. Pooled seeds would leak: one's validation rows are another's test rows."""
+    best = {seed: best_run(group) for seed, group in by_seed(runs).items()}
+    return {seed: run for seed, run in best.items() if run}
 
 
 def by_seed(runs: Iterable[ScoredRun]) -> dict[int, list[ScoredRun]]:

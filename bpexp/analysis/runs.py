@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-from bpexp.analysis.combinations import Row, Value, value_of
 from bpexp.analysis.measures import Measure
 from bpexp.data.info import DatasetInfo
+
+Value = str | int | float | None
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,14 +20,24 @@ class ScoredRun:
     lr: float
     epochs: int
     steps: int  # in each epoch
-    score: Measure  # test accuracy, or test RMSE in a regression
+    score: Measure  # test accuracy, or test RMSE
+    val: float  # the score on the validation rows
     row: Row
 
     @classmethod
     def from_row(cls, row: Row, info: DatasetInfo) -> Self:
-        flaw, steps = str(value_of(row.get("flaw")) or ""), _steps(row, info.sizes[0])
-        seed, lr, epochs = int(row["seed"]), float(row["lr"]), int(row["epochs"])
-        return cls(row["id"], row["status"], flaw, seed, lr, epochs, steps, score_of(info), row)
+        return cls(
+            id=row["id"],
+            status=row["status"],
+            flaw=str(value_of(row.get("flaw")) or ""),
+            seed=int(row["seed"]),
+            lr=float(row["lr"]),
+            epochs=int(row["epochs"]),
+            steps=_steps(row, info.sizes[0]),
+            score=Measure(info.score, "test"),
+            val=row.get(f"val_{info.score}", math.nan),
+            row=row,
+        )
 
     def __getitem__(self, measure: Measure) -> float:
         return self.row.get(measure.column, math.nan)
@@ -35,19 +47,20 @@ class ScoredRun:
         return self.status == "done" and not self.flaw
 
     @property
-    def val(self) -> float:
-        return self[self.score.validation]
-
-    @property
     def objective(self) -> dict[str, Value]:
         """The settings that define its loss. Two runs' losses can be compared only where these agree."""
-        keys = ("loss", "output", "class_weight", "label_smoothing")
-        own = f"{self.row['loss']}."
-        return {key: value_of(cell) for key, cell in self.row.items() if key in keys or key.startswith(own)}
+        keys = ["loss", "output", "class_weight", "label_smoothing"]
+        keys += [key for key in self.row if key.startswith(f"{self.row['loss']}.")]
+        return {key: value_of(self.row.get(key)) for key in keys}
 
 
-def score_of(info: DatasetInfo) -> Measure:
-    return Measure("rmse" if info.regression else "accuracy", "test")
+def value_of(cell: Any) -> Value:
+    """Return a cell as the user wrote it: pandas turns a column of integers with gaps into floats."""
+    if not isinstance(cell, float):
+        return cell
+    if math.isnan(cell):
+        return None
+    return int(cell) if cell.is_integer() else cell
 
 
 def _steps(row: Row, rows: int) -> int:

@@ -16,13 +16,13 @@ _REACH = f"a factor of {10 ** (MAX_RUNGS / 2):,.0f} from the default rate"
 
 
 def searches(study: "StoredStudy") -> list[SearchRecord]:
-    """Those of the selected sweeps."""
+    """List the searches of the selected sweeps."""
     found = [search for number in study.selected if (search := study.sweeps[number].search)]
     return [search for place, search in enumerate(found) if search not in found[:place]]
 
 
 def account(search: SearchRecord) -> Iterator[str]:
-    """For the methods."""
+    """Describe a search for the methods."""
     if rates := search["rates"]:
         yield (
             "lr=auto gave each setting its own grid, of rates in steps of about 3 around the default. A grid "
@@ -40,6 +40,8 @@ def account(search: SearchRecord) -> Iterator[str]:
             f"doubling gained none more than {100 * DOUBLING_GAIN:g} point of accuracy or "
             f"{DOUBLING_RMSE_GAIN:.0%} of its RMSE."
         )
+    if search["budgets"] and "scouts" in search:
+        yield "One seed of each setting was first taken on to the cap, to rule out a plateau."
     yield (
         f"The search took {count(search['rounds'], 'round')} and {count(search['runs'], 'run')}, and the "
         "last round is reported. It read validation rows alone, of all seeds together, and added no seed."
@@ -47,7 +49,7 @@ def account(search: SearchRecord) -> Iterator[str]:
 
 
 def shortfalls(search: SearchRecord) -> Iterator[str]:
-    """Where a cap ended it."""
+    """Say where a cap ended a search."""
     if search["rate_capped"]:
         yield f"lr=auto stopped at its cap, {_REACH}. To go further, list the rates."
     for budget in search["budgets"]:

@@ -1,16 +1,17 @@
-"""The selected runs of a study, read as `ScoredRun`s."""
+"""The selected runs of a study and their curves, as the analysis reads them."""
 
+import re
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bpexp.analysis.combinations import Row
 from bpexp.analysis.measures import Measure
-from bpexp.analysis.runs import ScoredRun
-from bpexp.analysis.tags import family
+from bpexp.analysis.runs import Row, ScoredRun
 from bpexp.analysis.task import Task
+from bpexp.config.quoting import command_line
 from bpexp.errors import InputError, unknown
 from bpexp.training.log_config import BUILT_IN
 
@@ -21,61 +22,73 @@ Curve = tuple[np.ndarray, np.ndarray]  # epochs, values
 
 
 def read_rows(study: "StoredStudy") -> list[Row]:
-    """In the order in which the sweep named them. A run has a row for each named arm that it serves."""
-    rows = study.latest_runs.to_dict("records")
-    if not rows:
+    """Return the rows in the order in which the sweep named them. A run has one for each arm it serves."""
+    frame = study.latest_runs
+    if frame.empty:
         raise InputError(
             f"no run of this sweep in {study.path} has finished.\n"
-            f"To train them, run it again: {study.latest.command}"
+            f"To train them, run it again: {command_line(shlex.split(study.latest.command))}"
         )
+    columns = list(frame)
+    rows = [dict(zip(columns, cells, strict=True)) for cells in frame.to_numpy(object).tolist()]
     places = {run_id: place for place, run_id in enumerate(dict.fromkeys(study.latest.run_ids))}
     return sorted(rows, key=lambda row: places[row["id"]])
 
 
 def read_tasks(study: "StoredStudy", rows: Sequence[Row]) -> dict[str, Task]:
-    """By the data's fingerprint."""
+    """Return each data set with its runs, by the data's fingerprint."""
     by_data: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in rows:
         by_data[row["data_id"]].setdefault(row["id"], row)
-    infos = {data_id: study.info(next(iter(group))) for data_id, group in by_data.items()}
-    return {
-        data_id: Task(info, [ScoredRun.from_row(row, info) for row in by_data[data_id].values()])
-        for data_id, info in infos.items()
-    }
+    tasks = {}
+    for data_id, group in by_data.items():
+        info = study.info(next(iter(group)))
+        tasks[data_id] = Task(info, [ScoredRun.from_row(row, info) for row in group.values()])
+    return tasks
 
 
 def scalar_curves(study: "StoredStudy", run_ids: Sequence[str], tag: str) -> dict[str, Curve]:
-    """Of those runs that have a point on it. A histogram is no such curve."""
+    """Return the curves of those runs that have a point on it. A histogram or a tensor is no such curve."""
     curves = study.curves(run_ids, tag) if tag in study.tags else {}
     return {run_id: curve for run_id, curve in curves.items() if curve[1].ndim == 1 and len(curve[1])}
 
 
+def family(name: str, tags: Sequence[str]) -> list[str]:
+    """Return the tags that a name stands for: "dead" is each dead/layer_N, and "loss" is both parts' loss."""
+    if name in tags:
+        return [name]
+    found = [tag for tag in tags if tag.startswith(f"{name}/layer_") or tag.partition("/")[2] == name]
+    return sorted(found, key=lambda tag: re.sub(r"\d+", lambda digits: digits[0].zfill(9), tag))
+
+
 def not_measured(name: str) -> InputError:
-    return InputError(f"the runs were trained without {name}.\nRepeat the sweep with 'metrics=[{name}]'.")
+    return InputError(f'the runs were trained without {name}.\nRepeat the sweep with "metrics=[{name}]".')
 
 
 def add_metric(study: "StoredStudy", rows: Sequence[Row], name: str) -> Measure:
-    """The measure that `name` stands for. One that has a curve and no column is entered in the rows."""
-    frame = study.latest_runs
-    columns = [key for key in frame if Measure.of(key).rows and frame[key].notna().any()]
+    """Return the measure that `name` stands for. One with a curve and no column is entered in the rows."""
+    filled = study.latest_runs.dropna(axis="columns", how="all")
+    columns = [column for column in filled if Measure.of(column).rows]
     for column in (f"test_{name}", name, f"train_{name}"):
         if column in columns:
             return Measure.of(column)
+
     ids = [row["id"] for row in rows if row["status"] == "done"]
-    if not (curves := scalar_curves(study, ids, name)):
-        if (asked := Measure.of(name).name.partition("/")[0]) in BUILT_IN and not any(
-            scalar_curves(study, ids, tag) for tag in family(asked, study.tags)
-        ):
-            raise not_measured(asked)
-        metrics = [key.removeprefix("test_") for key in columns if not key.startswith("val_")]
-        tags = [
-            tag
-            for tag in study.tags
-            if Measure.of(tag).column not in columns and scalar_curves(study, ids, tag)
-        ]
-        raise unknown("metric", name, [each for each in (*metrics, *tags) if "baseline" not in each])
+    curves = scalar_curves(study, ids, name)
+    if not curves:
+        raise _no_such_metric(study, ids, name, columns)
     measure = Measure.of(name)
     for row in rows:
         if row["id"] in curves:
             row[measure.column] = float(np.interp(row["kept_epoch"], *curves[row["id"]]))
     return measure
+
+
+def _no_such_metric(study: "StoredStudy", ids: Sequence[str], name: str, columns: list[str]) -> InputError:
+    tags = [tag for tag in study.tags if scalar_curves(study, ids, tag)]
+    metric = Measure.of(name).name.partition("/")[0]
+    if metric in BUILT_IN and not family(metric, tags):
+        return not_measured(metric)
+    names = [column.removeprefix("test_") for column in columns if not column.startswith("val_")]
+    names += [tag for tag in tags if Measure.of(tag).column not in columns]
+    return unknown("metric", name, [choice for choice in names if "baseline" not in choice])

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from bpexp.analysis.combinations import Value
 from bpexp.analysis.measures import Measure
 from bpexp.analysis.ranking import best_by_seed, by_seed, rank_settings
-from bpexp.analysis.runs import ScoredRun
+from bpexp.analysis.runs import ScoredRun, Value
 from bpexp.analysis.task import Task
 
 FLAT = 0.005  # a rate is no better than its neighbour within this much accuracy, or this share of the RMSE
@@ -37,16 +36,19 @@ class TunedSetting:
         return best_by_seed(self.runs)
 
     def scores(self, measure: Measure) -> list[float]:
-        """Of the chosen runs that have one."""
+        """Return the values of those chosen runs that have one."""
         return [run[measure] for run in self.chosen.values() if not math.isnan(run[measure])]
 
-    @property
+    def at_rate(self, rate: float) -> list[ScoredRun]:
+        return [run for run in self.runs if run.usable and run.lr == rate]
+
+    @cached_property
     def epochs(self) -> int:
         return min(run.epochs for run in self.runs)
 
     @property
     def steps(self) -> int:
-        """In each epoch."""
+        """The steps in each epoch."""
         return self.runs[0].steps
 
     @cached_property
@@ -56,12 +58,12 @@ class TunedSetting:
 
     @cached_property
     def at_chance(self) -> bool:
-        """On the test rows, which no choice has flattered."""
+        """This is judged on the test rows, which no choice has flattered."""
         return bool(self.chosen) and self.task.at_chance(self.chosen.values(), "test")
 
     @cached_property
     def learned(self) -> bool:
-        """On the validation rows, as test rows must have no say in what is said of rates."""
+        """This is judged on the validation rows, as test rows must have no say in what is said of rates."""
         return bool(self.chosen) and not self.task.at_chance(self.chosen.values(), "val")
 
     @cached_property
@@ -100,20 +102,13 @@ class TunedSetting:
         if self.rate not in ends or self.rate == 0:
             return None
         end, neighbour = ends[self.rate]
-        edge, inner = (
-            [run for run in self.runs if run.usable and run.lr == lr] for lr in (self.rate, neighbour)
-        )
+        edge = self.at_rate(self.rate)
+        inner = self.at_rate(neighbour)
         if len(inner) < len(edge):
             return end
         score = self.task.score
         flat = FLAT if score.percent else FLAT * _mean_val(edge)
         return end if score.sign * (_mean_val(edge) - _mean_val(inner)) > flat else None
-
-
-def typical_rate(runs: Iterable[ScoredRun]) -> float:
-    """The median rate, taken so that it is one of the grid's."""
-    rates = [run.lr for run in runs]
-    return statistics.median_low(rates) if rates else math.nan
 
 
 def _mean_val(runs: Iterable[ScoredRun]) -> float:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtr, stdtrit  # scipy.stats takes several times as long to import
 
 ALPHA = 0.05
 POWER = 0.8  # the chance with which the seeds that "would settle" a gap do
 MOST_SEEDS = 200
+TURN = 0.25  # a curve rises and falls if both moves are more than this share of its range
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Estimate:
 
 
 def paired(differences: Sequence[float], overlap: float = 0.0, resolution: float = 0.0) -> Estimate:
-    """Student's t on one difference per seed, with the variance s² (1/n + overlap).
+    """Apply Student's t to one difference per seed, with the variance s² (1/n + overlap).
 
     `overlap` is n_test / n_train where the seeds re-split one data set: their results share rows, so more
     seeds cannot shrink the variance to nothing (Nadeau and Bengio, 2003).
@@ -36,22 +36,27 @@ def paired(differences: Sequence[float], overlap: float = 0.0, resolution: float
     `resolution` is the measure's smallest step, such as one test row. Counts often agree on every seed by
     luck, and s = 0 would then claim certainty, so s is taken as if one seed had differed by one step.
     """
+    from scipy.special import stdtr, stdtrit  # slow to import, and a search or a single run does without
+
     n = len(differences)
     if n < 2:
         return Estimate(*differences)
-    mean, spread = mean_and_deviation(differences)
+    centre = mean(differences)
+    spread = deviation(differences)
     if spread <= 1e-4 * resolution:  # no more than the rounding of the stored scores
         spread = resolution / math.sqrt(n)
     error = spread * math.sqrt(1 / n + overlap)
     if error == 0:
-        return Estimate(mean, mean, mean, p=float(mean == 0))
+        return Estimate(centre, centre, centre, p=float(centre == 0))
     margin = float(stdtrit(n - 1, 1 - ALPHA / 2)) * error
-    p = 2 * float(stdtr(n - 1, -abs(mean) / error))
-    return Estimate(mean, mean - margin, mean + margin, p, spread, overlap)
+    p = 2 * float(stdtr(n - 1, -abs(centre) / error))
+    return Estimate(centre, centre - margin, centre + margin, p, spread, overlap)
 
 
 def seeds_needed(estimate: Estimate, tests: int) -> int | None:
-    """How many seeds would establish a gap of this size and spread, as one of so many tests, if any would."""
+    """Count the seeds that would establish a gap of this size and spread, as one of so many tests."""
+    from scipy.special import stdtrit
+
     n = np.arange(2, MOST_SEEDS + 1)
     bar = stdtrit(n - 1, 1 - ALPHA / (2 * tests)) + stdtrit(n - 1, POWER)
     enough = abs(estimate.mean) >= bar * estimate.spread * np.sqrt(1 / n + estimate.overlap)
@@ -59,7 +64,7 @@ def seeds_needed(estimate: Estimate, tests: int) -> int | None:
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
-    """Adjusted p-values: calling all below α real errs at all with probability α at most. NaN is no test."""
+    """Adjust p-values, so that the chance of any false one below α is at most α. NaN is no test."""
     p = np.asarray(p_values, dtype=float)
     tests = int(np.isfinite(p).sum())
     rising = np.argsort(p)[:tests]
@@ -68,10 +73,23 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
     return adjusted
 
 
-def mean_and_deviation(values: Sequence[float]) -> tuple[float, float]:
-    """The mean and the sample standard deviation, each NaN where there are too few values for it."""
-    n = len(values)
-    mean = math.fsum(values) / n if n else math.nan
-    if n < 2:
-        return mean, math.nan
-    return mean, math.sqrt(math.fsum((value - mean) ** 2 for value in values) / (n - 1))
+def mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values) if values else math.nan
+
+
+def deviation(values: Sequence[float]) -> float:
+    """Return the sample standard deviation, or NaN where there are too few values for one."""
+    return float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
+
+
+def turning_points(values: Sequence[float] | np.ndarray) -> list[int]:
+    """Return the places of the peaks and troughs of a curve that both rises and falls, and else none."""
+    curve = np.asarray(values)
+    places = set()
+    for signed in (curve, -curve):
+        rises = signed - np.minimum.accumulate(signed)
+        if not rises.max() > TURN * np.ptp(curve):
+            return []
+        top = int(rises.argmax())
+        places |= {int(signed[:top].argmin()), top}
+    return sorted(places - {0, len(curve) - 1})

@@ -1,6 +1,7 @@
 """The results as DataFrames, and as the cells that the terminal, the page and LaTeX all show."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +10,17 @@ import pandas as pd
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.measures import BALANCED, Measure
 from bpexp.analysis.pairs import Difference, Outcome
-from bpexp.analysis.phrases import MISSING, label, score, significant
+from bpexp.analysis.phrases import MISSING, label, listed, score, significant
 from bpexp.analysis.progress import Stage
 from bpexp.analysis.searches import searches
 from bpexp.analysis.setting import TunedSetting
-from bpexp.analysis.statistics import mean_and_deviation
+from bpexp.analysis.statistics import deviation, mean
 
 DIFFERENCE_COLUMNS = (
     *("measure", "arm", "reference", "seeds", "difference", "low", "high"),
     *("p", "p_holm", "outcome", "winner", "arm_missed", "reference_missed", "converged", "seeds_needed"),
 )
-_LAST = ("diverged", "failed", "flawed", "stage")  # cells that only some rows have
+MISHAPS = ("diverged", "failed", "flawed")
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,21 @@ class Cells:
     keys: int
     legend: str
 
+    @property
+    def letters(self) -> int:
+        """About how wide it is, if its headers may wrap."""
+        words = [max(name.split(), key=len) for name in self.header]
+        return sum(max(map(len, column)) + 2 for column in zip(words, *self.rows, strict=True))
+
 
 def settings_frame(findings: Findings) -> pd.DataFrame:
-    return pd.DataFrame([_setting_row(findings, setting) for setting in findings.grid.settings])
+    settings = findings.grid.settings
+    frame = pd.DataFrame([_setting_row(findings, setting) for setting in settings])
+    ranks = {place.setting: rank for rank, place in enumerate(findings.leaderboard, 1)}
+    near_best = {place.setting for place in (*findings.leaderboard[:1], *findings.rivals)}
+    frame["rank"] = pd.array([ranks.get(setting) for setting in settings], dtype="Int64")
+    frame["near_best"] = [setting in near_best for setting in settings]
+    return frame
 
 
 def differences_frame(findings: Findings) -> pd.DataFrame:
@@ -43,12 +56,21 @@ def differences_frame(findings: Findings) -> pd.DataFrame:
 
 
 def cells(findings: Findings) -> Cells:
+    """A sweep that looks for the best setting is listed best first."""
     grid = findings.grid
-    rows = [_setting_cells(findings, setting) for setting in grid.settings]
-    header = list(dict.fromkeys(name for row in rows for name in row))
-    header.sort(key=lambda name: _LAST.index(name) if name in _LAST else -1)
-    shown = [[row.get(name, MISSING) for name in header] for row in rows]
-    return Cells(header, shown, len(grid.keys), _legend(findings))
+    scores = {place.setting: score(place.score, place.setting.task) for place in findings.leaderboard}
+    for place in findings.rivals:
+        scores[place.setting] = f"≈ {scores[place.setting]}"
+    rows = []
+    for setting in findings.best_first if grid.ranked else grid.settings:
+        row = {key: label(value) for key, value in setting.values.items()}
+        row.setdefault("lr", MISSING if math.isnan(setting.rate) else label(setting.rate))
+        if grid.ranked:
+            row["validation"] = scores.get(setting, MISSING)
+        rows.append(row | _result_cells(findings, setting))
+    frame = pd.DataFrame(rows).fillna(MISSING)
+    header = sorted(frame, key=lambda name: (name == "stage", name in MISHAPS))  # only some rows have these
+    return Cells(header, frame[header].to_numpy().tolist(), len(grid.keys), _legend(findings))
 
 
 def _measures(findings: Findings, setting: TunedSetting) -> list[Measure]:
@@ -56,19 +78,20 @@ def _measures(findings: Findings, setting: TunedSetting) -> list[Measure]:
 
 
 def _setting_row(findings: Findings, setting: TunedSetting) -> dict[str, Any]:
-    task, progress = setting.task, findings.progress[setting]
+    pace = findings.progress[setting]
     row: dict[str, Any] = {**setting.values, "lr": setting.values.get("lr", setting.rate)}
     for measure in _measures(findings, setting):
         if measure != BALANCED:
-            row[measure.validation.column], _ = mean_and_deviation(setting.scores(measure.validation))
-        row[measure.column], row[f"{measure.column}_sd"] = mean_and_deviation(setting.scores(measure))
+            row[measure.validation.column] = mean(setting.scores(measure.validation))
+        row[measure.column] = mean(setting.scores(measure))
+        row[f"{measure.column}_sd"] = deviation(setting.scores(measure))
     return row | {
-        "baseline": task.baseline(),
-        "level": task.level,
-        "epochs_to_level": progress.median_epochs,
-        "steps_to_level": progress.median_epochs * setting.steps,
-        "fastest_lr": progress.rate,
-        "stage": progress.stage.value,
+        "baseline": setting.task.baseline(),
+        "level": setting.task.level,
+        "epochs_to_level": pace.median_epochs,
+        "steps_to_level": pace.median_epochs * setting.steps,
+        "fastest_lr": pace.rate,
+        "stage": pace.stage.value,
         "seeds": len(setting.chosen),
         "runs": len(setting.runs),
         **_mishaps(setting),
@@ -76,17 +99,19 @@ def _setting_row(findings: Findings, setting: TunedSetting) -> dict[str, Any]:
 
 
 def _mishaps(setting: TunedSetting) -> dict[str, int]:
-    statuses = ["flawed" if run.flaw else run.status for run in setting.runs]
-    return {status: statuses.count(status) for status in ("diverged", "failed", "flawed")}
+    statuses = Counter("flawed" if run.flaw else run.status for run in setting.runs)
+    return {status: statuses[status] for status in MISHAPS}
 
 
 def _difference_row(findings: Findings, difference: Difference) -> list[Any]:
-    estimate, sides = difference.estimate, (difference.arm, difference.reference)
+    estimate = difference.estimate
+    sides = (difference.arm, difference.reference)
     won = difference.outcome is Outcome.DETECTED and difference.measure.sign and not difference.trend
     return [
         *difference.arm.context.values(),
         difference.measure.column + ("_trend" if difference.trend else ""),
-        *(value for side in sides for value in side.arm.values()),
+        *difference.arm.arm.values(),
+        *difference.reference.arm.values(),
         len(difference.by_seed),
         *(estimate.mean, estimate.low, estimate.high, estimate.p, difference.p_holm),
         difference.outcome.value,
@@ -97,34 +122,34 @@ def _difference_row(findings: Findings, difference: Difference) -> list[Any]:
     ]
 
 
-def _setting_cells(findings: Findings, setting: TunedSetting) -> dict[str, str]:
-    task, progress, chosen = setting.task, findings.progress[setting], setting.chosen
-    row = {key: label(value) for key, value in setting.values.items()}
-    row.setdefault("lr", MISSING if math.isnan(setting.rate) else label(setting.rate))
+def _result_cells(findings: Findings, setting: TunedSetting) -> dict[str, str]:
+    task = setting.task
+    pace = findings.progress[setting]
+    row = {}
     for measure in _measures(findings, setting):
         row["balanced" if measure == BALANCED else label(measure.noun)] = _spread(setting, measure)
-    if task.info.unbalanced:
-        row["majority"] = score(task.baseline(), task)
-    ticks = setting.steps if findings.clock == "steps" else 1
-    row["steps to level" if findings.clock == "steps" else "to level"] = _time(
-        progress.median_epochs * ticks, setting.epochs * ticks
-    )
-    lost = len(chosen) < len(setting.by_seed)
-    row["seeds"] = f"{len(chosen)} of {len(setting.by_seed)}" if lost else str(len(chosen))
-    if progress.stage not in (Stage.CONVERGED, Stage.NO_RESULT):
-        row["stage"] = progress.stage.value
+    if task.info.unbalanced or task.info.multilabel or task.info.regression:
+        row["majority" if task.score.percent else "baseline"] = score(task.baseline(), task)
+    if not findings.grid.ranked:
+        ticks = setting.steps if findings.clock == "steps" else 1
+        name = "steps to level" if findings.clock == "steps" else "to level"
+        row[name] = _time(pace.median_epochs * ticks, setting.epochs * ticks)
+    row["seeds"] = str(len(setting.chosen))
+    if len(setting.chosen) < len(setting.by_seed):
+        row["seeds"] += f" of {len(setting.by_seed)}"
+    if pace.stage not in (Stage.CONVERGED, Stage.NO_RESULT):
+        row["stage"] = pace.stage.value
     return row | {status: f"{n} of {len(setting.runs)}" for status, n in _mishaps(setting).items() if n}
 
 
 def _spread(setting: TunedSetting, measure: Measure) -> str:
-    mean, deviation = mean_and_deviation(setting.scores(measure))
-    shown = score(mean, setting.task, measure)
-    if math.isnan(deviation):
+    scores = setting.scores(measure)
+    shown = score(mean(scores), setting.task, measure)
+    if len(scores) < 2:
         return shown
-    spread = (
-        score(deviation, setting.task, measure).rstrip("%") if measure.percent else significant(deviation, 2)
-    )
-    return f"{shown} ± {spread}"
+    if measure.percent:
+        return f"{shown} ± {score(deviation(scores), setting.task, measure).removesuffix('%')}"
+    return f"{shown} ± {significant(deviation(scores), 2)}"
 
 
 def _time(median: float, budget: int) -> str:
@@ -135,27 +160,35 @@ def _time(median: float, budget: int) -> str:
 
 def _legend(findings: Findings) -> str:
     grid = findings.grid
-    task, *others = grid.tasks
-    level = "the data set's common validation level"
-    if not others and task.levels:
-        level = f"a {task.score.validation.noun} of about {score(task.level, task)}"
-    parts = ["± is the standard deviation over seeds."] if len({run.seed for run in grid.runs}) > 1 else []
-    if folds := dict.fromkeys(str(each.info.folds) for each in grid.tasks if each.info.folds):
-        parts.append(f"Each seed tests on one of {' or '.join(folds)} folds, and all are pooled.")
-    budgets = [each["epochs"] for search in searches(findings.study) for each in search["budgets"]]
+    infos = [task.info for task in grid.tasks]
+    parts = []
+    if len({run.seed for run in grid.runs}) > 1:
+        parts.append("± is the standard deviation over seeds.")
+    if grid.ranked and findings.rivals:
+        parts.append("≈ can't be told from the best.")
+    if folds := [str(info.folds) for info in infos if info.folds]:
+        parts.append(f"Each seed tests on one of {listed(folds)} folds, and all are pooled.")
+    budgets = [f"{budget['epochs']:,}" for search in searches(findings.study) for budget in search["budgets"]]
     if budgets:
-        parts.append(f"epochs=auto came to {' and '.join(f'{n:,}' for n in dict.fromkeys(budgets))} epochs.")
+        parts.append(f"epochs=auto came to {listed(budgets)} epochs.")
     if grid.rates:
-        scores = " or ".join(dict.fromkeys(each.score.validation.noun for each in grid.tasks))
-        parts.append(f"lr: the median of the rates chosen by each seed's {scores}, unless none learned.")
-    if any(each.levels for each in grid.tasks):
-        rate = ", at the fastest rate" if grid.rates else ""
-        parts.append(f"to level: the median {findings.clock} to {level}{rate}.")
-    else:
-        parts.append("to level: there is no level to reach, as no usable run beat chance.")
-    if any(each.stage not in (Stage.CONVERGED, Stage.NO_RESULT) for each in findings.progress.values()):
-        parts.append("stage: where a setting stood at the end, unless it had converged.")
-    if any(each.info.unbalanced for each in grid.tasks):
-        parts += [] if grid.metric else ["balanced: test accuracy with every class weighted alike."]
-        parts.append("majority: the test accuracy of always answering with training's largest class.")
+        parts.append("lr: the best on validation over all seeds; each seed is tested at its own best.")
+    if not grid.ranked:
+        parts.append(f"to level: {_level(findings)}.")
+    if any(info.unbalanced for info in infos) and not grid.metric:
+        parts.append("balanced: test accuracy with every class weighted alike.")
+    if any(info.unbalanced or (info.multilabel and not info.soft_labels) for info in infos):
+        parts.append("majority: the test accuracy of always giving training's commonest answer.")
+    if any(info.score == "rmse" for info in infos):
+        parts.append("baseline: the test RMSE of always answering with the training mean.")
     return " ".join(parts)
+
+
+def _level(findings: Findings) -> str:
+    task, *others = findings.grid.tasks
+    if not any(task.levels for task in findings.grid.tasks):
+        return "there is no level to reach, as no usable run beat chance"
+    level = f"a {task.score.validation.noun} of about {score(task.level, task)}"
+    if others:
+        level = "the data set's common validation level"
+    return f"the median {findings.clock} to {level}{', at the fastest rate' if findings.grid.rates else ''}"

@@ -8,9 +8,9 @@ from functools import cached_property
 
 from bpexp.analysis.measures import Measure
 from bpexp.analysis.ranking import best_by_seed
-from bpexp.analysis.runs import ScoredRun, score_of
-from bpexp.analysis.statistics import mean_and_deviation
-from bpexp.data.info import DatasetInfo
+from bpexp.analysis.runs import ScoredRun
+from bpexp.analysis.statistics import mean
+from bpexp.data.info import PARTS, DatasetInfo
 
 LEVEL = 0.9  # speed is the time taken to go this share of the way from the baseline to the best score
 CHANCE_RMSE = 0.97  # a regression is at chance unless its RMSE is below this share of the baseline's
@@ -27,54 +27,60 @@ class Task:
 
     @cached_property
     def score(self) -> Measure:
-        return score_of(self.info)
+        return Measure(self.info.score, "test")
 
     @cached_property
     def levels(self) -> dict[int, float]:
-        """By seed, the validation score that every setting races to. There is none if nothing learned."""
+        """The validation score that every setting races to, by seed. There is none if nothing learned."""
         if not self._best or self.at_chance(self._best.values(), "val"):
             return {}
-        better = min if self.info.regression else max
-        starts = {run: self._baseline(run, "val") for run in self._best.values()}
-        return {run.seed: better(start, start + LEVEL * (run.val - start)) for run, start in starts.items()}
+        better = max if self.score.percent else min
+        levels = {}
+        for seed, run in self._best.items():
+            start = self._baseline(run, "val")
+            levels[seed] = better(start, start + LEVEL * (run.val - start))
+        return levels
 
     @property
     def level(self) -> float:
-        return mean_and_deviation(list(self.levels.values()))[0]
+        return mean(list(self.levels.values()))
 
     def baseline(self, rows: str = "test") -> float:
-        """The score of always answering with training's largest class, or its mean. A mean over seeds."""
-        if self.info.regression:
-            return mean_and_deviation([self._baseline(run, rows) for run in self._best.values()])[0]
+        """Return the score of always giving training's commonest answer, or its mean, over all seeds."""
+        if not self.score.percent:
+            return mean([self._baseline(run, rows) for run in self._best.values()])
         return self.info.test_baseline if rows == "test" else self.info.val_baseline
 
     def size(self, rows: str) -> int:
-        return self.info.sizes[("train", "val", "test").index(rows)]
+        return self.info.sizes[PARTS.index(self.info.rows_of(rows))]
 
     def overlap(self, rows: str) -> float:
-        """The Nadeau-Bengio term: zero unless seeds draw these rows anew, as they do under folds too."""
-        drawn = ("random",) if rows == "test" else ("random", "fixed_test")
-        held_out = self.size("test" if rows == "test" else "val")
-        return held_out / self.size("train") if self.info.folds or self.info.splitting in drawn else 0.0
+        """Return the Nadeau-Bengio term. It is zero unless seeds draw these rows anew, as under folds too."""
+        held_out = "test" if rows == "test" else "val"
+        if self.info.folds or self.info.is_drawn(held_out):
+            return self.size(held_out) / self.size("train")
+        return 0.0
 
     def at_chance(self, runs: Collection[ScoredRun], rows: str) -> bool:
-        """Whether these runs, on average, do no better on those rows than ignoring the inputs."""
-        info, size = self.info, self.size(rows)
+        """Tell whether these runs, on average, do no better on those rows than ignoring the inputs."""
         score = statistics.fmean(run[Measure(self.score.name, rows)] for run in runs)
         baseline = statistics.fmean(self._baseline(run, rows) for run in runs)
-        if info.regression:
+        if not self.score.percent:
             return score >= CHANCE_RMSE * baseline
-        # Class weights trade accuracy for balanced accuracy, so either may show that something was learned.
+        if _beats(score, baseline, self.size(rows)):
+            return False
+        if rows != "test" and not self.info.trains_unbalanced:  # test labels have no say about other rows
+            return True
+        # Class weights trade accuracy for balanced accuracy, so that too may show that something was learned.
         balanced = statistics.fmean(run[Measure("balanced_accuracy", rows)] for run in runs)
-        counts = rows == "test" or info.trains_unbalanced  # test labels have no say about the other rows
-        return not (_beats(score, baseline, size) or (counts and _beats(balanced, 1 / info.outputs, size)))
+        return not _beats(balanced, 1 / self.info.outputs, self.size(rows))
 
     @cached_property
     def _best(self) -> dict[int, ScoredRun]:
         return best_by_seed(self.runs)
 
     def _baseline(self, run: ScoredRun, rows: str) -> float:
-        return run[Measure("baseline_rmse", rows)] if self.info.regression else self.baseline(rows)
+        return self.baseline(rows) if self.score.percent else run[Measure("baseline_rmse", rows)]
 
 
 def _beats(accuracy: float, chance: float, rows: int) -> bool:

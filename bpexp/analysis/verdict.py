@@ -1,129 +1,160 @@
-"""The comparison in plain words."""
+"""The answer in plain words."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
 from pathlib import Path
 
 from bpexp.analysis import sentences
-from bpexp.analysis.caveats import caveats
+from bpexp.analysis.commands import train_alone
+from bpexp.analysis.courses import courses
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.grid import Grid
-from bpexp.analysis.measures import BALANCED, Measure
+from bpexp.analysis.leaderboard import Place
+from bpexp.analysis.measures import BALANCED, ROWS, Measure
 from bpexp.analysis.pairs import Difference, Outcome
-from bpexp.analysis.phrases import arm_name, describe, first_few, label
+from bpexp.analysis.phrases import Section, arm_name, describe, first_few, label, listed, score
+from bpexp.analysis.ranking import best_run
+from bpexp.analysis.statistics import mean
+from bpexp.data.wording import count
 
-LINES = 8  # a measure with more comparisons than this is summarised
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    lines: list[str]
+LISTED_MEANS = 6  # settings whose means a published result is set beside
 
 
-def verdict(findings: Findings, out: Path | None = None) -> list[Section]:
+def answer(findings: Findings, out: Path | None = None) -> list[Section]:
     """Commands name the study as `out`. Without it they keep the path as typed, as a shared file should."""
-    groups = defaultdict(list)
-    for each in sorted(findings.differences, key=lambda each: (bool(each.measure.clock), not each.trend)):
-        groups[each.measure, bool(each.trend)].append(each)
-    sections = [(_trends if trend else _pairs)(findings, group) for (_, trend), group in groups.items()]
-    if not sections or not any(setting.chosen for setting in findings.grid.settings):
-        sections = [Section("No comparison", [_why_none(findings.grid)])]
-    if findings.grid.key == "lr" and (leaders := findings.grid.leaders()):
-        best = first_few([describe(leader.values) for leader in leaders], LINES)
-        sections.insert(0, Section("Best rate on validation", [f"{best}."]))
-    notes = caveats(findings, out)
-    return [*sections, Section("Read with care", notes)] if notes else sections
+    grid = findings.grid
+    if not any(setting.chosen for setting in grid.settings):
+        why = "Every run diverged." if grid.all_diverged else "No run has a result that can be used."
+        return [Section("No result", [why])]
+
+    if grid.ranked:
+        sections = [_best(findings, out), _winners(findings)]
+    else:
+        sections = [*_published(findings), *courses(findings), *_comparisons(findings), _best(findings, out)]
+    sections = [section for section in sections if section.lines]
+    if findings.study.latest.searching or grid.unfinished:
+        sections[0] = Section(f"{sections[0].title} (provisional)", sections[0].lines)
+    return sections
 
 
-def _why_none(grid: Grid) -> str:
-    if grid.all_diverged:
-        return "Every run diverged."
-    if not any(run.usable for run in grid.runs):
-        return "No run has a result that can be used."
+def _published(findings: Findings) -> list[Section]:
+    grid = findings.grid
+    if "published" not in grid.question:
+        return []
+    lines = [f"Published: {label(grid.question['published'])}"]
+    if len(grid.settings) <= LISTED_MEANS and len({grid.measures(task)[0] for task in grid.tasks}) == 1:
+        measure = grid.measures(grid.tasks[0])[0]
+        parts = []
+        for arms in grid.contexts:
+            means = [
+                f"{arm_name(arm.arm)} {score(mean(arm.scores(measure)), arm.task, measure)}" for arm in arms
+            ]
+            context = describe(arms[0].context)
+            parts.append(", ".join(means).strip() + (f" at {context}" if context else ""))
+        lines.insert(0, f"Here, in {label(measure.noun)}: {'; '.join(parts)}.")
+    return [Section("Beside the published result", lines)]
+
+
+def _comparisons(findings: Findings) -> list[Section]:
+    """Give a section to each measure. Unless the experiment orders them, those with a winner come first."""
+    by_measure = defaultdict(list)
+    for difference in findings.differences:
+        by_measure[difference.measure].append(difference)
+    if not by_measure:
+        return [_no_comparison(findings.grid)]
+
+    def standing(measure: Measure) -> tuple[bool, bool]:
+        undecided = all(difference.outcome is not Outcome.DETECTED for difference in by_measure[measure])
+        return undecided and not findings.grid.metric, bool(measure.clock)
+
+    measures = list(findings.grid.answering.values()) or sorted(by_measure, key=standing)
+    return [_comparison(findings, measure, by_measure[measure]) for measure in measures]
+
+
+def _comparison(findings: Findings, measure: Measure, differences: list[Difference]) -> Section:
+    trends = [difference for difference in differences if difference.trend]
+    pairs = [difference for difference in differences if not difference.trend]
+    subject = f"by {findings.grid.key}"
+    if len({sentences.pair_name(pair) for pair in pairs}) == 1:
+        subject = sentences.pair_name(pairs[0])
+    elif len({arm_name(pair.reference.arm) for pair in pairs}) == 1:
+        subject += f", each against {arm_name(pairs[0].reference.arm)}"
+    lines = [*sentences.on_trends(findings, trends), *sentences.on_pairs(findings, pairs)]
+    return Section(f"{_title(findings.grid, measure)}, {subject}", lines)
+
+
+def _winners(findings: Findings) -> Section:
+    """Beside a ranking, only what holds along the compared key is worth a line."""
+    grid = findings.grid
+    measure = grid.tasks[0].score
+    pairs = [gap for gap in findings.differences if gap.measure == measure and not gap.trend]
+    subject = sentences.pair_name(pairs[0]) if len(grid.order.get(grid.key or "", ())) == 2 and pairs else ""
+    title = f"{_title(grid, measure)}, {subject or f'by {grid.key}'}"
+    return Section(title, list(sentences.on_winners(findings, pairs, most=1)))
+
+
+def _no_comparison(grid: Grid) -> Section:
+    task = grid.tasks[0]
     if len(grid.tasks) > 1:
-        return "Scores on different data sets are listed side by side, and never pooled or paired."
+        why = "Scores on different data sets are listed side by side, and never pooled or paired."
+        return Section("No comparison", [why])
     if grid.key:
-        return f"No two values of {grid.key} have finished runs in the same setting."
-    return "There is one setting only. To compare, sweep a key, as in loss=squared_error,cross_entropy."
+        return Section("No comparison", [f"No two values of {grid.key} have finished in the same setting."])
+    if len(grid.settings) > 1:
+        return Section("No comparison", [])
+    measure = grid.measures(task)[0]
+    scores = grid.settings[0].scores(measure)
+    seeds = f"as the mean of {len(scores):,} seeds" if len(scores) > 1 else "on one seed"
+    return Section(_title(grid, measure), [f"{score(mean(scores), task, measure)}, {seeds}."])
 
 
-def _title(measure: Measure) -> str:
+def _best(findings: Findings, out: Path | None) -> Section:
+    """Name the setting and the run that `best`, `predict` and `export` take."""
+    title = "Best setting on validation"
+    if not findings.leaderboard or len(findings.grid.runs) == 1:
+        return Section(title, [])
+    best, *others = findings.leaderboard
+    task = best.setting.task
+    run = best_run(best.runs)
+    assert run is not None
+    result = f"{_setting(findings, best)}: {task.score.validation.noun} {score(best.score, task)}"
+    if not best.setting.learned:
+        result += ", which is no better than chance"
+    lines = [f"{result}."]
+
+    rivals = findings.rivals
+    if others and len(best.runs) == 1:
+        lines.append("One seed can't tell how much of the order is luck.")
+    elif rivals and len(rivals) == len(others) and not findings.grid.ranked:
+        lines.append("No other is detectably worse.")
+    elif rivals:
+        names = first_few([_setting(findings, place) for place in rivals])
+        which = f": {names}" if findings.grid.ranked else ""
+        lines.append(f"{len(rivals):,} of {count(len(others), 'other')} can't be told from it{which}.")
+    elif others:
+        lines.append("Every other is detectably worse.")
+
+    lines.append(f"predict and export use its run {run.id}.")
+    if not findings.grid.ranked:
+        return Section(title, [" ".join(lines)])
+    lines[-1] += f" To train that alone:\n{train_alone(findings.study, run, out)}"
+    return Section(title, lines)
+
+
+def _setting(findings: Findings, place: Place) -> str:
+    named = findings.grid.rates or not place.setting.values
+    return describe(place.setting.values | {"lr": place.rate} if named else place.setting.values)
+
+
+def _title(grid: Grid, measure: Measure) -> str:
+    """Name a measure, with the rows that it really comes from."""
     if measure.clock:
         return "Speed of learning"
-    if measure == BALANCED:
-        return "Balanced test accuracy"
-    return label(measure.noun[0].upper() + measure.noun[1:] if measure.rows else measure.noun)
-
-
-def _trends(findings: Findings, trends: Sequence[Difference]) -> Section:
-    shown = sorted(trends, key=lambda each: -each.size)[:LINES]
-    lines = [_placed(each, sentences.trend(findings, each)) for each in trends if each in shown]
-    if unlisted := len(trends) - len(shown):
-        lines.append(f"{unlisted:,} smaller trends are in differences.csv.")
-    return Section(f"{_title(trends[0].measure)}, as {findings.grid.key} grows", lines)
-
-
-def _pairs(findings: Findings, differences: Sequence[Difference]) -> Section:
-    first = differences[0]
-    one_pair = len({_pair(difference) for difference in differences}) == 1
-    subject = _pair(first) if one_pair else f"by {findings.grid.key}"
-    if not one_pair and all(difference.reference.arm == first.reference.arm for difference in differences):
-        subject += f", each against {arm_name(first.reference.arm)}"
-    title = f"{_title(first.measure)}, {subject}"
-    if len(differences) > LINES:
-        return Section(title, list(_summary(findings, differences)))
-    return Section(title, [_line(findings, difference, one_pair) for difference in differences])
-
-
-def _line(findings: Findings, difference: Difference, one_pair: bool = False) -> str:
-    named = one_pair or difference.outcome in (Outcome.DETECTED, Outcome.UNSETTLED)
-    words = sentences.finding(findings, difference, name_loser=not one_pair)
-    return _placed(difference, words, "" if named else _pair(difference))
-
-
-def _placed(difference: Difference, words: str, pair: str = "") -> str:
-    where = ", ".join(filter(None, [describe(difference.arm.context), pair]))
-    return f"{where}: {words}." if where else f"{words}."
-
-
-def _pair(difference: Difference) -> str:
-    return f"{arm_name(difference.arm.arm)} against {arm_name(difference.reference.arm)}"
-
-
-def _summary(findings: Findings, differences: Sequence[Difference]) -> Iterator[str]:
-    """Who beats whom how often, the largest gap that is still open, and a count of the other outcomes."""
-    detected = [each for each in differences if each.outcome is Outcome.DETECTED]
-    wins = defaultdict(list)
-    for each in sorted(detected, key=lambda each: -each.size):
-        wins[sentences.verb(findings, each), *(arm_name(side.arm) for side in each.ranked)].append(each)
-    groups = sorted(wins.values(), key=len, reverse=True)
-    yield from (_tally(findings, group) for group in groups[: LINES // 2])
-    if unlisted := sum(map(len, groups[LINES // 2 :])):
-        yield f"{unlisted:,} more of {len(differences):,} comparisons show a difference."
-    others = Counter(each.outcome for each in differences if each.outcome is not Outcome.DETECTED)
-    for outcome, n in others.items():
-        these = [each for each in differences if each.outcome is outcome]
-        line = f"{n:,} of {len(differences):,} comparisons: {outcome}"
-        if outcome is Outcome.UNSETTLED:
-            yield f"{line}. The largest: {_line(findings, max(these, key=lambda each: each.size))}"
-        elif outcome is Outcome.UNDETECTED and (
-            early := sum(bool(sentences.provisos(findings, each)) for each in these)
-        ):
-            yield f"{line} so far; {early:,} of them with an arm that has not converged."
-        else:
-            yield f"{line}."
-
-
-def _tally(findings: Findings, wins: Sequence[Difference]) -> str:
-    largest = wins[0]
-    if not largest.arm.context:
-        return _line(findings, largest)
-    winner, loser = (arm_name(side.arm) for side in largest.ranked)
-    claim = (
-        f"{winner} {sentences.verb(findings, largest)} {loser} in {len(wins):,} of "
-        f"{len(findings.grid.contexts()):,} settings, most at {describe(largest.arm.context)}: "
-        f"{sentences.lead(findings, largest)}"
-    )
-    return "; ".join([claim, *sentences.provisos(findings, largest)]) + "."
+    if not measure.rows:
+        return label(measure.noun)
+    noun = "Balanced test accuracy" if measure == BALANCED else measure.noun[0].upper() + measure.noun[1:]
+    sources = {task.info.rows_of(measure.rows) for task in grid.tasks}
+    if sources != {measure.rows}:
+        noun += f" (on the {listed(ROWS[rows] for rows in sorted(sources))} rows)"
+    if any(task.info.splitting == "by_time" for task in grid.tasks):
+        noun += " in one period"
+    return label(noun)

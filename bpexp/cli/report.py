@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,11 +35,12 @@ def _show(path: str, comparison: "Comparison", plots: Sequence[str] = (), log: "
     """The verdict comes first, so that it is there even if the files can't be written."""
     from bpexp.analysis.methods import scope
     from bpexp.analysis.publishing import write_report
+    from bpexp.config.quoting import command_line
 
     study = comparison.findings.study
     print(comparison, end="\n\n", flush=True)
     if len(study.sweeps) > 1:
-        print(f"{scope(study)} For others: bpexp report {shlex.quote(path)} --sweep N, or --all")
+        print(f"{scope(study)} For others: {command_line(['bpexp', 'report', path])} --sweep N, or --all")
     print(f"Report: {Path(path, write_report(comparison, plots, log).relative_to(study.path))}")
 
 
@@ -65,7 +65,11 @@ def _parser() -> argparse.ArgumentParser:
     which.add_argument("--sweep", metavar="N", type=int, help="an earlier sweep, counted from 1")
     which.add_argument("--all", action="store_true", help="the runs of every sweep together")
     add("--where", metavar="KEY=VALUE", action="append", default=[], help="only these runs; may be repeated")
-    add("--compare", metavar="KEY", help="the swept key to compare along (default: arm, else loss)")
+    add(
+        "--compare",
+        metavar="KEY",
+        help="the swept key to compare along (default: arm, else loss)",
+    )
     add("--metric", metavar="NAME", help="compare this in place of accuracy or RMSE, such as loss or ece")
     add("--speed", choices=("epochs", "steps"), default="epochs", help="the unit of time (default: epochs)")
     add("--plot", metavar="TAG", action="append", default=[], help="also draw this curve; may be repeated")

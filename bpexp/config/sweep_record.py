@@ -1,7 +1,7 @@
 """What a study remembers of a command."""
 
 from dataclasses import dataclass, field
-from typing import Any, NotRequired, Self, TypedDict, cast
+from typing import Any, Literal, NotRequired, Self, TypedDict, cast
 
 
 class BudgetRecord(TypedDict):
@@ -36,7 +36,7 @@ class Question(TypedDict, total=False):
     compare_by: str
     compare_metrics: list[str]
     plots: list[str]
-    log_axes: str
+    log_axes: Literal["x", "y", "xy"]
 
 
 def question_of(options: object) -> Question:

@@ -146,6 +146,10 @@ class StoredStudy:
             )
         return load_model(self.folder, self.entry(run_id))
 
+    def __contains__(self, run_id: object) -> bool:
+        """Tell whether the study has this run, finished."""
+        return run_id in self._index.finished
+
     def entry(self, run_id: str) -> Entry:
         if run_id not in self._index.finished:
             raise InputError(f"{self.path} has no finished run {run_id!r}. The ids are in its runs.csv.")

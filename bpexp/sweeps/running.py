@@ -16,7 +16,7 @@ import torch
 from bpexp import __version__
 from bpexp.config.request import Request
 from bpexp.config.run_config import Run
-from bpexp.config.sweep_record import SweepRecord
+from bpexp.config.sweep_record import SweepRecord, question_of
 from bpexp.data.wording import count
 from bpexp.errors import InputError, RunError
 from bpexp.study.files import Folder
@@ -221,6 +221,7 @@ class _Sweep:
             arms=self._request.arms,
             arm_settings=self._request.arm_settings,
             search=self._request.search,
+            question=question_of(self._request.options),
         )
 
 

@@ -1,7 +1,9 @@
 # @package _global_
-# Depth 2 to 32, with and without residual links and norms.
 defaults:
   - override /data: digits
+
+question: Do residual links and norms make 32 layers as easy to train as 2?
+plots: [speed]
 
 activation: relu
 init: he

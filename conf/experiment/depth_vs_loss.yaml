@@ -1,7 +1,11 @@
 # @package _global_
-# Does cross-entropy beat squared error, and at which depth? The width follows the data.
+# The width follows the data.
 defaults:
   - override /data: digits
+
+question: Does cross-entropy beat squared error, and at which depth?
+compare_by: loss
+plots: [speed]
 
 activation: sigmoid
 optimizer: sgd

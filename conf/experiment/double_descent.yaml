@@ -1,7 +1,12 @@
 # @package _global_
-# With noisy labels, the test loss peaks where a network can just fit its training rows (Belkin et al., 2019).
 defaults:
   - override /data: digits
+
+question: With noisy labels, does the test loss peak where a network can just fit its training rows?
+published: Belkin et al. (2019) see the test error fall, rise to a peak at that size, and fall again.
+compare_by: width
+compare_metrics: [loss]
+plots: [scores]
 
 data:
   train_size: 300

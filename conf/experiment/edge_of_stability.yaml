@@ -1,7 +1,12 @@
 # @package _global_
-# Under full-batch descent, sharpness rises to 2 / lr and stays there (Cohen et al., 2021).
 defaults:
   - override /data: digits
+
+question: Under full-batch descent at the rate η, does sharpness rise to 2/η and stay there?
+published: Cohen et al. (2021) find that it hovers just above 2/η.
+compare_metrics: [sharpness]
+plots: [sharpness]
+log_axes: y
 
 activation: tanh
 depth: 2

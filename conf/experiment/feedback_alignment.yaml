@@ -1,7 +1,10 @@
 # @package _global_
-# What is lost by sending δ back through fixed random matrices in place of the weights?
 defaults:
   - override /data: digits
+
+question: What is lost by sending δ back through fixed random matrices in place of the weights?
+compare_by: rule
+plots: [learning_curves]
 
 depth: 3
 activation: tanh

@@ -1,7 +1,12 @@
 # @package _global_
-# Addition modulo 23: the training rows are learnt long before the rule is (Power et al., 2022).
 defaults:
   - override /data: modular
+
+question: Is the rule of addition modulo 23 learnt long after the training rows are?
+published: Power et al. (2022) see generalisation go from chance to perfect, long after overfitting.
+compare_metrics: [accuracy]
+plots: [accuracy]
+log_axes: x
 
 activation: relu
 depth: 1

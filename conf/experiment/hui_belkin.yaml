@@ -1,7 +1,12 @@
 # @package _global_
-# Softmax with cross-entropy against linear outputs with squared error (Hui and Belkin, 2021), and calibration.
+# As in the paper, squared error goes without the softmax.
 defaults:
   - override /data: digits
+
+question: Is squared error as good as cross-entropy for classes, in accuracy and in calibration?
+published: Hui and Belkin (2021) find it about as accurate or better, with a slight edge for cross-entropy in vision.
+compare_metrics: [ece, accuracy]
+plots: [scores]
 
 activation: relu
 init: he

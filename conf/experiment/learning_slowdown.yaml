@@ -4,6 +4,10 @@
 defaults:
   - override /data: digits
 
+question: Do saturated outputs slow squared error down, and not cross-entropy?
+compare_by: loss
+plots: [learning_curves]
+
 depth: 1
 width: 64
 

@@ -1,7 +1,10 @@
 # @package _global_
-# Does a falling rate beat a constant one, when each has its starting rate tuned?
 defaults:
   - override /data: digits
+
+question: Does a falling rate beat a constant one, when each has its starting rate tuned?
+compare_by: schedule
+plots: [rate_sensitivity]
 
 depth: 2
 activation: tanh

@@ -1,7 +1,12 @@
 # @package _global_
-# One to four hidden layers, as in chapter 5 of Michael Nielsen's Neural Networks and Deep Learning.
+# As in chapter 5 of Michael Nielsen's Neural Networks and Deep Learning.
 defaults:
   - override /data: mnist
+
+question: Do more hidden layers help on MNIST, or do their gradients vanish?
+published: Nielsen reaches 96.48, 96.90, 96.57 and 96.53% on validation with one to four hidden layers.
+compare_metrics: [val_accuracy]
+plots: [gradient_by_layer]
 
 width: 30
 activation: sigmoid

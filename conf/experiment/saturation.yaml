@@ -1,7 +1,12 @@
 # @package _global_
-# Each layer's activations over training, from the small first weights of Glorot and Bengio (2010).
 defaults:
   - override /data: digits
+
+question: Does the sigmoid's mean drive the top hidden layer into saturation, and does it recover?
+published: Glorot and Bengio (2010) see that layer's activations pushed to 0, and slowly leave it by themselves.
+compare_metrics: [accuracy]
+plots: [activation_mean]
+log_axes: x
 
 depth: 4
 width: 64

@@ -1,7 +1,10 @@
 # @package _global_
-# How deep can plain gradient descent go with each activation and initialisation?
 defaults:
   - override /data: digits
+
+question: How deep can plain gradient descent go with each activation and initialisation?
+compare_by: depth
+plots: [gradient_by_layer]
 
 width: 32
 

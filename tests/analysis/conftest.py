@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,14 @@ class DictatedStudy:
             device="cpu",
             created="today",
         )
-        self.sweeps, self.selected = {1: self.latest}, (1,)
+        self.sweeps, self.selected, self.where = {1: self.latest}, (1,), {}
+
+    def __contains__(self, run_id):
+        return run_id in self._rows
+
+    def entry(self, run_id):
+        run = SimpleNamespace(id=run_id, config=SimpleNamespace(plugins=()))
+        return SimpleNamespace(run=run, plan=SimpleNamespace(log_config=SimpleNamespace(metrics=())))
 
     def info(self, run_id):
         return self._cards[self._rows[run_id]["data_id"]]

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from bpexp.analysis.compare import compare
+from bpexp.analysis.tabulation import cells
 from bpexp.errors import InputError
 
 LOSSES = ["squared_error", "cross_entropy"]
@@ -40,7 +41,7 @@ def test_the_rate_is_chosen_on_validation_whatever_the_test_rows_say(dictated):
 @pytest.mark.parametrize("best", [0.1, 0.3, 1])
 def test_among_rates_that_tie_on_validation_the_lowest_loss_is_named(dictated, best):
     study = dictated({"lr": [0.1, 0.3, 1]}, lambda lr: {"val_accuracy": 1.0, "val_loss": abs(lr - best)})
-    assert f"Best rate on validation\n  lr={best}." in str(compare(study))
+    assert f"Best setting on validation\n  lr={best}:" in str(compare(study))
 
 
 def test_each_arm_and_seed_has_its_own_rate_and_ties_go_to_the_lower_loss(dictated):
@@ -99,6 +100,7 @@ def test_a_lone_small_p_does_not_survive_many_comparisons(dictated):
     assert row["p"] == pytest.approx(stats.ttest_1samp(gaps, 0).pvalue)
     assert row["p"] < 0.05 < row["p_holm"] == pytest.approx(6 * row["p"])
     assert "seems ahead by 0.7 points (95% CI 0.1 to 1.3), but 10 seeds cannot" in comparison.verdict
+    assert "establish it after Holm's adjustment for 6 tests" in comparison.verdict
     assert comparison.differences["winner"].isna().all()
 
 
@@ -140,7 +142,7 @@ def test_an_arm_that_missed_the_level_cannot_win_on_speed(dictated, misser, open
     assert row["p_holm"] < 0.05  # it would win, were the miss an arrival at epoch 51
     assert set(row.index[row.isna()]) == {open_end, "winner", "seeds_needed"}
     assert f"{misser} missed the level on 1 of 10 seeds" in comparison.verdict
-    assert ("(at most" if open_end == "high" else "(at least") in comparison.verdict
+    assert "as fast" not in comparison.verdict
 
 
 def test_no_interval_if_both_arms_missed_the_level(dictated):
@@ -185,7 +187,7 @@ def test_unbalanced_classes_show_the_baseline_and_balanced_accuracy(dictated):
     assert comparison.table["test_balanced_accuracy"].tolist() == pytest.approx([0.5, 0.8 + WOBBLE.mean()])
     assert "No better than chance: class_weight=none." in comparison.verdict
     assert "Balanced test accuracy, balanced against none\nbalanced is ahead" in comparison.verdict
-    assert {"majority", "balanced"} <= set(str(comparison).splitlines()[0].split())
+    assert {"majority", "balanced"} <= set(cells(comparison.findings).header)
 
 
 @pytest.mark.parametrize(("unstable", "winner"), [("cross_entropy", ""), ("squared_error", "cross_entropy")])
@@ -227,12 +229,19 @@ def test_an_arm_does_not_lose_for_want_of_its_best_rate(dictated, gap, note):
 )
 @pytest.mark.parametrize("key", ["loss", "lr"])
 def test_a_best_rate_at_the_edge_comes_with_the_command_that_extends_the_grid(dictated, best, extended, key):
-    grid = {"loss": LOSSES, "lr": [0.1, 0.3, 1]}
-    study = dictated(grid, lambda loss, lr: {"val_accuracy": 0.9 if lr == best else 0.8})
+    grid = {"loss": LOSSES, "lr": [0.1, 0.3, 1], "seed": [0, 1]}
+    study = dictated(grid, lambda loss, lr, seed: {"val_accuracy": 0.9 if lr == best else 0.8})
     commands = [
-        shlex.split(line) for line in compare(study, key).verdict.splitlines() if line.startswith("bpexp")
+        shlex.split(line) for line in compare(study, key).verdict.splitlines() if " seed=0,1 " in line
     ]
-    expected = ["bpexp", "sweep", "loss=squared_error,cross_entropy", extended, f"out={study.path}"]
+    expected = [
+        "bpexp",
+        "sweep",
+        "loss=squared_error,cross_entropy",
+        "seed=0,1",
+        extended,
+        f"out={study.path}",
+    ]
     assert commands == ([expected] if extended else [])
 
 
@@ -307,8 +316,8 @@ def test_a_large_grid_fits_the_terminal(dictated):
     comparison = compare(dictated(grid, cross_entropy_ahead))
     lines = str(comparison).splitlines()
     assert max(len(line) for line in lines if not line.lstrip().startswith("bpexp")) <= 100
-    assert len(lines) < 80
-    assert "36 of 36 settings" in comparison.verdict
+    assert len(lines) < 60
+    assert "cross_entropy is better by 20.1 points in every setting" in comparison.verdict
 
 
 def test_a_sweep_of_rates_names_the_best_on_validation_that_never_diverged(dictated):
@@ -317,4 +326,4 @@ def test_a_sweep_of_rates_names_the_best_on_validation_that_never_diverged(dicta
         return DIVERGED if (lr, seed) == (3, 0) else scores
 
     verdict = compare(dictated({"lr": [1, 2, 3], "seed": SEEDS}, result)).verdict
-    assert verdict.startswith("Best rate on validation\nlr=2.")
+    assert verdict.startswith("Best setting on validation\nlr=2:")

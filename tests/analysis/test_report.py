@@ -19,6 +19,7 @@ from matplotlib.text import Text
 from scipy import stats
 
 import bpexp
+from bpexp.analysis.commands import typed
 from bpexp.analysis.figures import DPI, FIGURES
 from bpexp.analysis.methods import methods
 from bpexp.analysis.plots import style
@@ -104,7 +105,7 @@ def test_a_new_report_drops_stale_figures_and_keeps_the_users_files(tmp_path):
     sweep(tmp_path, "data=xor", LOSSES, "lr=0,1", "epochs=3").report()
     own = {"index.html", "table.csv", "table.tex", "differences.csv", "methods.txt"}
     assert {file.name for file in report.iterdir()} == own | {
-        f"{n}.{s}" for n in FIGURES.keys() - {"gradient_history"} for s in ("pdf", "png")
+        f"{n}.{s}" for n in FIGURES.keys() - {"gradient_history", "speed"} for s in ("pdf", "png")
     }
     (report / "mine.png").write_text("mine")
     comparison = sweep(tmp_path, "output=linear", "loss=squared_error", "lr=1e6", "epochs=5").report()
@@ -115,9 +116,7 @@ def test_a_new_report_drops_stale_figures_and_keeps_the_users_files(tmp_path):
 def test_the_command_that_extends_the_grid_does(tmp_path):
     study = sweep(tmp_path / "my study", LOSSES, "lr=0.01,0.03", "epochs=20")
     (command,) = [
-        line
-        for line in study.compare().verdict.splitlines()
-        if line.startswith("bpexp") and "epochs=auto" not in line
+        line for line in study.compare().verdict.splitlines() if line.startswith("bpexp") and "0.3" in line
     ]
     extended = bpexp.sweep(*shlex.split(command)[2:], quiet=True)
     assert extended.path == study.path
@@ -256,7 +255,7 @@ onload = () => { const page = frames[0].document, all = (query) => [...page.quer
     images: all("img").map((image) => image.naturalWidth),
     pixels: all("img").map((image) => image.width / image.naturalWidth),
     names: all("tbody td:first-child").map((cell) => cell.textContent),
-    command: page.querySelector("pre").textContent,
+    command: page.querySelector("pre.command").textContent,
     injected: all("script, b, i, [onerror]").length,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth }); };
 </script>"""
@@ -276,5 +275,5 @@ def test_the_page_stands_alone_in_a_browser(awkward, tmp_path):
     assert len(seen["images"]) == 4
     assert min(seen["images"]) > 500
     assert min(seen["pixels"]) * DPI * 8 / 72 > 9.5  # of the figures' 8-point text, on this narrow screen
-    assert (seen["names"], seen["command"]) == (FILES, awkward.latest.command)
+    assert (seen["names"], seen["command"]) == (FILES, typed(awkward.latest))
     assert (seen["injected"], seen["overflow"]) == (0, 0)

@@ -145,11 +145,15 @@ def test_methods_lists_every_setting_that_runs_csv_has(study, undrawn):
 
 
 def test_the_best_run_is_the_one_that_the_report_would_choose(study):
-    runs = study.latest_runs.sort_values(["val_accuracy", "val_loss"], ascending=[False, True])
+    groups = study.latest_runs.groupby(["loss", "lr"])
+    loss, rate = groups["val_accuracy"].mean().idxmax()
+    runs = groups.get_group((loss, rate)).sort_values(["val_accuracy", "val_loss"], ascending=[False, True])
     assert study.best() == runs["id"].iloc[0]
-    assert study.best() in {
-        run.id for arm in study.compare().findings.grid.settings for run in arm.chosen.values()
-    }
+    assert study.ensemble() == runs.sort_values("seed")["id"].tolist()
+    comparison = study.compare()
+    assert comparison.table.query("rank == 1")[["loss", "lr"]].to_numpy().tolist() == [[loss, rate]]
+    assert f"loss={loss} lr={rate:g}:" in comparison.verdict
+    assert f"its run {study.best()}" in comparison.verdict
 
 
 def test_a_flawed_run_is_never_the_best(study):

@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -78,8 +79,8 @@ def test_many_unfinished_settings_are_still_called_that(dictated):
         return scoring(0.9 + WOBBLE[seed] if loss == "cross_entropy" else 0.7, arrives=45)
 
     comparison = compare(dictated({"width": range(9), "loss": LOSSES, "seed": SEEDS}, result))
-    assert re.search("is ahead of squared_error in 9 of 9 .* neither has converged", comparison.verdict)
-    assert "beats" not in comparison.verdict
+    assert re.search("is ahead by .* at every width; neither has converged", comparison.verdict)
+    assert "better" not in comparison.verdict
     assert set(comparison.table["stage"]) == {"improving"}
 
 
@@ -93,9 +94,7 @@ def test_an_ordered_key_gets_a_trend_the_largest_gap_and_the_seeds_that_would_se
     assert re.search(
         r"from 95\.\d% at depth=2 to 5\d\.\d% at depth=32: .*a falling trend", comparison.verdict
     )
-    assert re.search(
-        r"The largest: depth=\d seems ahead of depth=32 by 4\d\.\d .* about \d+ seeds", comparison.verdict
-    )
+    assert re.search(r"depth=\d seems ahead of depth=32 by 4\d\.\d .* about \d+ seeds", comparison.verdict)
     rows = comparison.differences.set_index(["measure", "arm", "reference"]).sort_index()
     scores = [[falling(depth, seed)["test_accuracy"] for depth in depths] for seed in range(3)]
     slopes = [stats.linregress(range(5), each).slope for each in scores]
@@ -110,7 +109,8 @@ def test_a_trend_names_a_peak_and_only_ordered_keys_have_one(dictated):
         return scoring([0.6, 0.9, 0.6][key.popitem()[1]] + WOBBLE[seed])
 
     verdict = compare(dictated({"width": range(3), "seed": SEEDS}, peaked)).verdict
-    assert re.search(r"to 90\.\d% at width=1, then 60\.\d% at width=2: no detectable trend", verdict)
+    assert re.search(r"to 90\.\d% at width=1, then 60\.\d% at width=2: it rises and falls", verdict)
+    assert " trend" not in verdict
     assert "fitted line" not in compare(dictated({"init_seed": range(3), "seed": SEEDS}, peaked)).verdict
 
 
@@ -155,6 +155,8 @@ def test_arrival_is_read_from_the_epochs_that_were_validated(dictated):
 
 def test_untuned_rates_are_advised_around_the_one_in_use(dictated):
     study = dictated({"loss": LOSSES}, lambda loss: {"lr": 0.003})
+    assert advice(compare(study), "lr=") == ["lr=auto"]
+    study.latest = replace(study.latest, overrides=("hydra/launcher=basic",))  # it can't search
     assert advice(compare(study), "lr=") == ["lr=0.0003,0.001,0.003,0.01,0.03"]
 
 
@@ -197,7 +199,6 @@ def test_a_win_says_that_the_loser_might_gain_from_another_rate(dictated):
 def test_memorising_is_told_from_not_learning(dictated, columns, fits):
     verdict = compare(dictated({"loss": LOSSES, "seed": SEEDS}, lambda **_: scoring(0.3, **columns))).verdict
     assert ("Fits the training rows" in verdict, "No better than chance" in verdict) == (fits, not fits)
-    assert ("both fit only the training rows" in verdict) == fits
 
 
 def test_without_learning_there_is_no_level(dictated):
@@ -290,4 +291,5 @@ def test_folds_are_pooled_with_the_corrected_interval(dictated):
     assert (row["low"], row["high"]) == pytest.approx(interval)
     assert "equally often" not in comparison.verdict
     uneven = compare(dictated({"loss": LOSSES, "seed": range(7)}, result, **info))
-    assert "5 folds equally often. 'seed=range(10)' does" in uneven.verdict
+    assert "5 folds equally often" in uneven.verdict
+    assert advice(uneven, "seed=") == ["seed=range(10)"]

@@ -22,12 +22,14 @@ PERCENTILES = (2, 98)  # of the target, at the colours' ends: an outlier would l
 
 
 def flat_settings(grid: Grid) -> list[TunedSetting]:
-    return [each for each in grid.settings if each.chosen and len(each.task.info.features) == 2]
+    """List the settings whose answer is one class or value at each point of a plane."""
+    flat = [setting for setting in grid.settings if len(setting.task.info.features) == 2]
+    return [setting for setting in flat if setting.chosen and not setting.task.info.multilabel]
 
 
 def draw(findings: Findings) -> Figure:
-    settings = flat_settings(findings.grid)
-    shown = canvas.spread(settings, canvas.PANELS)
+    groups = canvas.choose(findings, [[setting] for setting in flat_settings(findings.grid)])
+    shown = [setting for (setting,) in groups]
     infos = {setting.task.info for setting in shown}
     classes = shown[0].task.info.classes if len({info.classes for info in infos}) == 1 else ()
     legend = [
@@ -36,32 +38,32 @@ def draw(findings: Findings) -> Figure:
         )
         for index, name in enumerate(classes if len(classes) <= canvas.SERIES else ())
     ]
-    arrangement = canvas.Arrangement(
+    shared = len(infos) == 1
+    figure, stacks = canvas.panels(
         titles=[describe(setting.values) for setting in shown],
         legend=legend,
         heights=[{1: 3.4, 2: 2.9, 3: 1.95}.get(len(shown), 1.5)],
-        shared=len(infos) == 1,
-        note=canvas.shown_note(len(shown), len(settings)),
+        shared=shared,
+        note=canvas.shown_note(findings, groups),
     )
-    figure, stacks = canvas.panels(arrangement)
     planes = [axes for (axes,) in stacks]
     for setting, axes in zip(shown, planes, strict=True):
         values = _plane(axes, findings, setting)
-        if values and (axes is planes[-1] or not arrangement.shared):
-            owners = planes if arrangement.shared else [axes]
-            room = 0.15 if len(owners) > 1 else 0.25  # of the owners' width, for the bar and its labels
-            bar = figure.colorbar(values, ax=owners, extend="both", fraction=room, pad=0.03)
+        if values and (axes is planes[-1] or not shared):
+            bar = figure.colorbar(values, ax=planes if shared else axes, extend="both")
             bar.set_label(canvas.shortened(label(setting.task.info.targets[0]), 24))
     return figure
 
 
 def _plane(axes: Axes, findings: Findings, setting: TunedSetting) -> AxesImage | None:
     """Draw one panel. A regression returns its image, for a colour bar."""
-    run, info = next(iter(setting.chosen.values())), setting.task.info
+    run = next(iter(setting.chosen.values()))
+    info = setting.task.info
     points = findings.study.points(run.id)
     if points is None or not len(points[0]):  # every row has a missing value
         return None
-    x, y = points[0].astype(float), points[1]
+    x = points[0].astype(float)
+    y = points[1]
     across, up = (_side(column) for column in x.T)
     plane = np.stack(np.meshgrid(across, up), axis=-1)
     outputs = findings.study.outputs(run.id, plane.reshape(-1, 2)).reshape(STEPS, STEPS, -1)
@@ -92,6 +94,5 @@ def _plane(axes: Axes, findings: Findings, setting: TunedSetting) -> AxesImage |
 
 
 def _side(column: np.ndarray) -> np.ndarray:
-    low, high = column.min(), column.max()
-    margin = 0.1 * (high - low) or 1
-    return np.linspace(low - margin, high + margin, STEPS)
+    margin = 0.1 * np.ptp(column) or 1
+    return np.linspace(column.min() - margin, column.max() + margin, STEPS)

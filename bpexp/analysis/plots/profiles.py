@@ -1,7 +1,5 @@
 """The figures that have a panel per context and a line per arm: by rate, and by layer."""
 
-from collections import defaultdict
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -18,9 +16,8 @@ def rate_sensitivity(findings: Findings) -> Figure:
     grid = findings.grid
     rates = [rate for rate in grid.rates if rate > 0]
     cross = Line2D([], [], linestyle="", marker="x", color=FAINT, label="diverged")
-    figure, panels = canvas.by_context(
-        grid, [cross] if any(run.status == "diverged" for run in grid.runs) else []
-    )
+    diverged = any(run.status == "diverged" for run in grid.runs)
+    figure, panels = canvas.by_context(findings, [cross] if diverged else [])
     metric = grid.metric and grid.metric.validation
     if metric and not any(setting.scores(metric) for setting in grid.settings):
         metric = None
@@ -45,12 +42,9 @@ def rate_sensitivity(findings: Findings) -> Figure:
 
 def _by_rate(axes: Axes, setting: TunedSetting, measure: Measure, index: int) -> None:
     scale = scales.name_axis(axes, measure, setting.task)
-    scores = defaultdict(list)
-    for run in sorted(setting.runs, key=lambda run: run.lr):
-        if run.usable and run.lr > 0:
-            scores[run.lr].append(scale * run[measure])
-    if scores:
-        canvas.band(axes, list(scores), scores.values(), arm_look(index))
+    if rates := [rate for rate in setting.rates if rate > 0 and setting.at_rate(rate)]:
+        scores = [[scale * run[measure] for run in setting.at_rate(rate)] for rate in rates]
+        canvas.band(axes, rates, scores, arm_look(index))
     if diverged := sorted({run.lr for run in setting.runs if run.status == "diverged"}):
         inset = 0.04 + 0.05 * index
         heights = [inset if measure.sign > 0 else 1 - inset] * len(diverged)  # at the worst end
@@ -58,13 +52,13 @@ def _by_rate(axes: Axes, setting: TunedSetting, measure: Measure, index: int) ->
 
 
 def gradient_by_layer(findings: Findings) -> Figure:
-    figure, panels = canvas.by_context(findings.grid, rows=2)
+    figure, panels = canvas.by_context(findings, rows=2)
     tags = findings.tags("gradient_norm")
     for stack, arms in panels:
         for index, setting in arms.items():
-            layers = [curves for tag in tags if (curves := findings.curves(setting, tag))]
+            layers = [findings.curves(setting, tag)[1] for tag in tags]
             for axes, when in zip(stack, (0, -1), strict=True):
-                if norms := [[values[when] for _, values in curves] for curves in layers]:
+                if norms := [values[when] for values in layers if len(values)]:
                     canvas.band(axes, np.arange(1, len(norms) + 1), norms, arm_look(index))
         for axes, moment in zip(stack, ("before training", "at the end"), strict=True):
             axes.set_ylabel(f"‖∂C/∂W‖\n{moment}")

@@ -28,28 +28,34 @@ def name_axis(axes: Axes, measure: Measure, task: Task) -> float:
 
 
 def bound(axes: Axes, measure: Measure, task: Task) -> None:
-    """Once all is drawn. An RMSE on its way to infinity would flatten all the others."""
+    """Limit the y axis, once all is drawn. An RMSE on its way to infinity would flatten all the others."""
     low, high = axes.get_ylim()
     if measure.percent:
         axes.set_ylim(max(low, 0), min(high, 100))
         for line in axes.lines:
-            line.set_clip_on(False)  # so that a marker at 100% is whole
+            line.set(clip_on=False, in_layout=False)  # so that a marker at 100% is whole
     elif measure.name == "rmse" and high > 2 * task.baseline():
         axes.set_ylim(0, 2 * task.baseline())
 
 
 def draw_baseline(axes: Axes, task: Task, rows: str) -> None:
-    height = task.baseline(rows) * (1 if task.info.regression else 100)
-    if not math.isnan(height):
-        axes.axhline(height, color=FAINT, linewidth=0.8, linestyle=":")
-        name = f"baseline: {'the mean' if task.info.regression else 'largest class'}"
-        backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 0.5}
-        side = "top" if task.info.regression else "bottom"  # towards the scores
-        place = axes.get_yaxis_transform()
-        offset = (0, -2 if task.info.regression else 2)
-        axes.annotate(
-            name, (0.02, height), offset, place, "offset points", color=FAINT, va=side, bbox=backing, zorder=1
-        )
+    percent = task.score.percent
+    height = task.baseline(rows) * (100 if percent else 1)
+    if math.isnan(height):
+        return
+    axes.axhline(height, color=FAINT, linewidth=0.8, linestyle=":")
+    axes.annotate(
+        f"baseline: {'commonest answer' if percent else 'the mean'}",
+        xy=(0.02, height),
+        xycoords=axes.get_yaxis_transform(),
+        xytext=(0, 2 if percent else -2),  # towards the scores
+        textcoords="offset points",
+        va="bottom" if percent else "top",
+        color=FAINT,
+        bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 0.5},
+        zorder=1,
+        in_layout=False,
+    )
 
 
 def whole_numbers(axis: Axis, ticks: int = 4) -> None:
@@ -57,23 +63,23 @@ def whole_numbers(axis: Axis, ticks: int = 4) -> None:
 
 
 def logarithmic(axes: Axes, name: str) -> None:
-    """Once all is drawn. Matplotlib's own ticks need its TeX parser, and minor ones by the dozen."""
+    """Make an axis logarithmic, once all is drawn. Matplotlib's own ticks would need its TeX parser."""
     axis = axes.xaxis if name == "x" else axes.yaxis
     (axes.set_xscale if name == "x" else axes.set_yscale)("log", nonpositive="mask")
     axes.autoscale(axis="x" if name == "x" else "y")
     decades = np.ptp(np.log10(axis.get_view_interval()))
-    between = range(1, 10) if decades < 0.8 else (1, 3) if decades < 2 else (1,)
-    axis.set_major_locator(LogLocator(subs=[*between], numticks=5 if name == "x" else 7))
+    digits = [1]
+    if decades < 2:
+        digits = [1, 3] if decades > 0.8 else list(range(1, 10))
+    axis.set_major_locator(LogLocator(subs=digits, numticks=5 if name == "x" else 7))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: _power(value, len(between) == 1)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _power(value, digits == [1])))
 
 
 def _power(value: float, whole_decades: bool) -> str:
     digits, _, exponent = f"{value:.2e}".partition("e")
     if -2 <= int(exponent) <= 3:
         return f"{value:.4g}"
-    return (
-        f"10{str(int(exponent)).translate(_SUPERSCRIPT)}"
-        if whole_decades
-        else f"{float(digits):g}e{int(exponent)}"
-    )
+    if whole_decades:
+        return f"10{str(int(exponent)).translate(_SUPERSCRIPT)}"
+    return f"{float(digits):g}e{int(exponent)}"

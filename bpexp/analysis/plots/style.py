@@ -13,7 +13,8 @@ CJK_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "Source Han Sans SC", "Microsoft YaHei"),
     *("PingFang SC", "Hiragino Sans GB", "Arial Unicode MS", "WenQuanYi Zen Hei", "SimHei"),
 )
-INK, FAINT = "#222222", "#707070"
+INK = "#222222"
+FAINT = "#707070"
 MARKERS = "osD^vP<>"
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -43,26 +44,24 @@ _STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.4,
     "lines.markersize": 3.5,
     "legend.frameon": False,
+    "legend.columnspacing": 1.2,
+    "legend.handlelength": 2.6,
+    "legend.handletextpad": 0.5,
     **{f"{axis}tick.major.{name}": size for axis in "xy" for name, size in [("width", 0.6), ("size", 2.5)]},
     "text.parse_math": False,  # a $ in a label is a dollar
     "text.usetex": False,
-    "figure.autolayout": False,
-    "figure.constrained_layout.use": False,
     "savefig.bbox": "standard",
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
 
 
 def style(texts: Iterable[str]) -> AbstractContextManager[None]:
-    """The settings for drawing and saving these texts, which hold inside the `with` block alone."""
-    if all(_has_glyph(FONT, letter) for letter in set("".join(texts))):
-        return mpl.rc_context(_STYLE | {"font.family": [FONT]})
-    # Cutting a Chinese font down to a Type 42 subset takes seconds, so these PDFs get outlines instead.
-    return mpl.rc_context(_STYLE | {"font.family": [FONT, *_cjk_font()], "pdf.fonttype": 3})
+    """Return the settings for drawing and saving these texts. They hold inside the `with` block alone."""
+    plain = all(_has_glyph(FONT, letter) for letter in set("".join(texts)))
+    return mpl.rc_context(_STYLE | {"font.family": [FONT] if plain else [FONT, *_cjk_font()]})
 
 
 def drawable(text: str) -> str:
-    """The text, with the code of any letter that the fonts in use lack, in place of an empty box."""
+    """Write the code of any letter that the fonts in use lack, in place of an empty box."""
     fonts = mpl.rcParams["font.family"]
     return "".join(
         letter if letter.isascii() or any(_has_glyph(font, letter) for font in fonts) else ascii(letter)[1:-1]
@@ -79,13 +78,13 @@ def class_colour(index: int) -> str:
 
 
 def arm_look(index: int) -> dict[str, Any]:
-    """Dashed and hollow, so that arms with equal scores don't hide each other."""
+    """Lines are dashed and markers hollow, so that arms with equal scores don't hide each other."""
     line = (0, _DASHES[index]) if index else "-"
     return {"color": colour(index), "linestyle": line, "marker": MARKERS[index], "mfc": "none", "ms": 4.5}
 
 
 def family_look(index: int, members: int) -> dict[str, Any]:
-    """From dark to light. Two members, such as the training and validation curves, differ in dashes too."""
+    """Colours run from dark to light. Two members, such as training and validation, differ in dashes too."""
     line = (0, _DASHES[1]) if members == 2 and index else "-"
     return {"color": mpl.colormaps[_RAMP](0.92 * index / (members - 1)), "linestyle": line}
 
