@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from bpexp.engine.graph import Graph, Node
-from bpexp.engine.launches import fewer_ops
 from bpexp.engine.loops import Operands
+from bpexp.engine.peephole import fewer_ops
 from bpexp.engine.torch_ops import VIEWS, torch_function
 
 Values = dict[Node, Tensor]

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bpexp.engine.launches import fewer_ops
 from bpexp.engine.loops import Loop
+from bpexp.engine.peephole import fewer_ops
 from bpexp.engine.stacked import Stacked
 
 RUNS, STEPS = 4, 19
