@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bpexp.data.building import RawData
 from bpexp.data.cells import LARGEST
-from bpexp.data.dataset import Pair
+from bpexp.data.dataset import Pair, RawData
 from bpexp.data.encode import require_same_axes
 from bpexp.data.features import missing_note
 from bpexp.data.info import Layout, Notation
@@ -72,8 +71,7 @@ def from_numbers(x: Any, y: Any, options: DataOptions, given: dict[str, Pair]) -
         notes.append(f"Skipped {count(skipped, 'row')} without a target.")
         inputs = inputs[kept]
     widened = not is_image and _too_narrow_for_its_mean(inputs)
-    # bpexp 0.1 rounded the mean to the data's own type, and took only NumPy's arrays for images.
-    misscaled = widened or (is_image and not isinstance(x, np.ndarray))
+    narrow = widened or (is_image and not isinstance(x, np.ndarray))
     return RawData(
         inputs.astype(np.float64) if widened else inputs,
         target,
@@ -82,7 +80,7 @@ def from_numbers(x: Any, y: Any, options: DataOptions, given: dict[str, Pair]) -
         white=255 if is_image else None,
         axes=axes if len(axes) > 1 else (),
         notes=tuple(notes),
-        misscaled=inputs if misscaled else None,
+        narrow_x=inputs if narrow else None,
     )
 
 

@@ -2,37 +2,21 @@
 
 import json
 import math
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import xxhash
 
 from bpexp.data.copies import find_copies, find_leaks
-from bpexp.data.dataset import Dataset, Target
-from bpexp.data.flaws import Flaw
-from bpexp.data.info import DatasetInfo, Layout
+from bpexp.data.dataset import Dataset, RawData, Target
+from bpexp.data.info import DatasetInfo
 from bpexp.data.options import DataOptions
-from bpexp.data.sampling import Sampling, Structure
+from bpexp.data.sampling import Sampling
 from bpexp.data.wording import brief, count, some
 from bpexp.errors import InputError
 from bpexp.streams import Stream, generator
 
 _FEATURES = 3  # the position of their permutation in the split's random stream
-
-
-@dataclass(frozen=True)
-class RawData:
-    """A data set as it was read or generated, before the settings have had their say."""
-
-    x: np.ndarray  # [rows, features]
-    target: Target
-    layout: Layout
-    structure: Structure = field(default_factory=Structure)
-    white: int | None = None  # for images, the pixel value that scales to 1
-    axes: tuple[int, ...] = ()  # of a row, if it had several before it was flattened
-    notes: tuple[str, ...] = ()
-    misscaled: np.ndarray | None = None  # x as bpexp 0.1 held it, if that made it scale the rows wrongly
 
 
 def assemble(raw: RawData, options: DataOptions) -> Dataset:
@@ -59,7 +43,8 @@ def assemble(raw: RawData, options: DataOptions) -> Dataset:
         x = np.concatenate([x, x[: len(sampling.trainable)]])
         y = np.concatenate([y, sampling.wrong_labels()])
     has_missing = x.dtype.kind == "f" and bool(np.isnan(x.min()))
-    return Dataset(info, x, y, has_missing, sampling, raw.white, _flawed(as_read, raw))
+    mended = raw.narrow_x is not None or raw.structure.copies is not None or len(raw.x) < len(as_read.x)
+    return Dataset(info, x, y, has_missing, sampling, raw.white, as_read if mended else None)
 
 
 def _without_leaks(raw: RawData) -> RawData:
@@ -150,7 +135,7 @@ def _describe(raw: RawData, sampling: Sampling, options: DataOptions) -> Dataset
     }
     return DatasetInfo(
         name=options.name,
-        fingerprint=_fingerprint(raw, sampling, unusual),
+        fingerprint=fingerprint(raw, sampling, unusual),
         features=features,
         classes=target.classes,
         targets=target.names,
@@ -222,7 +207,7 @@ def _preparation_notes(target: Target, options: DataOptions) -> list[str]:
     return notes
 
 
-def _fingerprint(raw: RawData, sampling: Sampling, unusual: dict[str, object]) -> str:
+def fingerprint(raw: RawData, sampling: Sampling, unusual: dict[str, object]) -> str:
     """Hash all that a run's result depends on. Of the `unusual` settings, only those that are set count."""
     # Names and labels count too: two sets with one fingerprint must be able to share an info.
     names = "\n".join(raw.layout.features + raw.target.names).casefold()
@@ -232,18 +217,3 @@ def _fingerprint(raw: RawData, sampling: Sampling, unusual: dict[str, object]) -
     digest.update(raw.x.data)
     digest.update(raw.target.y.data)
     return digest.hexdigest()
-
-
-def _flawed(as_read: RawData, checked: RawData) -> dict[str, Flaw]:
-    """Return the fingerprint under which bpexp 0.1 stored wrong runs of this data, with what was wrong."""
-    if as_read.misscaled is not None:
-        flaw = Flaw.SCALING
-        as_read = replace(as_read, x=np.ascontiguousarray(as_read.misscaled), white=None)
-    elif checked.structure.copies is not None or len(checked.x) < len(as_read.x):
-        flaw = Flaw.COPIES
-    else:
-        return {}
-    with suppress(InputError):  # it may have refused the data
-        sampling = Sampling(as_read.target.y, Structure(test_rows=as_read.structure.test_rows), DataOptions())
-        return {_fingerprint(as_read, sampling, {}): flaw}
-    return {}

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bpexp.data.building import RawData
-from bpexp.data.dataset import Target
+from bpexp.data.dataset import RawData, Target
 from bpexp.data.info import Layout
 from bpexp.data.readers.idx import read_images
 from bpexp.data.sampling import Structure

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bpexp.data.flaws import Flaw
-from bpexp.data.info import DatasetInfo, Label
-from bpexp.data.sampling import Sampling
+from bpexp.data.info import DatasetInfo, Label, Layout
+from bpexp.data.sampling import Sampling, Structure
 
 Pair = tuple[Any, Any]  # inputs and a target, as a user holds them
 
@@ -34,6 +33,20 @@ class Target:
     classes: tuple[Label, ...] = ()
     notes: tuple[str, ...] = ()
     multilabel: bool = False
+
+
+@dataclass(frozen=True)
+class RawData:
+    """A data set as it was read or generated, before the settings have had their say."""
+
+    x: np.ndarray  # [rows, features]
+    target: Target
+    layout: Layout
+    structure: Structure = field(default_factory=Structure)
+    white: int | None = None  # for images, the pixel value that scales to 1
+    axes: tuple[int, ...] = ()  # of a row, if it had several before it was flattened
+    notes: tuple[str, ...] = ()
+    narrow_x: np.ndarray | None = None  # x as it came, if its type is too narrow to scale it in
 
 
 @dataclass(frozen=True)
@@ -66,7 +79,7 @@ class Dataset:
     has_missing: bool
     sampling: Sampling
     white: int | None = None  # if inputs are only divided, by what: an image's white, or 1 to leave them
-    flawed: dict[str, Flaw] = field(default_factory=dict)  # by the fingerprint that bpexp 0.1 gave this data
+    unmended: RawData | None = None  # as it was read, if it had copies or too narrow a type
 
     @property
     def rows(self) -> int:

@@ -7,8 +7,8 @@ built-in set is `RawData`, which building.py turns into a `Dataset`. New rows go
 from typing import Any
 
 from bpexp.data import builtin
-from bpexp.data.building import RawData, assemble
-from bpexp.data.dataset import Dataset, Pair
+from bpexp.data.building import assemble
+from bpexp.data.dataset import Dataset, Pair, RawData
 from bpexp.data.options import DataOptions
 from bpexp.errors import InputError
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from bpexp.data.building import RawData
 from bpexp.data.cells import (
     Categories,
     checked,
@@ -14,7 +13,7 @@ from bpexp.data.cells import (
     with_decimal_mark,
     without_units,
 )
-from bpexp.data.dataset import Target
+from bpexp.data.dataset import RawData, Target
 from bpexp.data.dates import find_timeline, read_timeline
 from bpexp.data.encode import align, encode, in_training_notation
 from bpexp.data.features import Input, LeftOut, as_categories, describe, input_matrix, interpret

@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from bpexp.data.arrays import from_numbers
-from bpexp.data.building import RawData
 from bpexp.data.cells import filled_rows, filled_width, text
+from bpexp.data.dataset import RawData
 from bpexp.data.info import Layout, Notation
 from bpexp.data.options import DataOptions, listed
 from bpexp.data.readers.array_files import Arrays, given_pairs, training_pair

@@ -8,7 +8,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from bpexp.study.files import damaged, replace_file, sealed, unsealed
+from bpexp.study.files import checksummed, damaged, replace_file, verified
 from bpexp.training.records import History, Plan, Series, State
 
 REMEDY = "Delete it and repeat the sweep, which then trains its runs again."
@@ -19,10 +19,14 @@ def save_checkpoint(path: Path, plan: Plan, state: State, history: History, dura
     for tag, series in history.items():
         arrays |= {f"epochs/{tag}": series.epochs, f"values/{tag}": series.values}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    checksums = {name: _checksum(array) for name, array in arrays.items()}
-    about = {"runs": _ids(plan), "epoch": state.epoch, "failures": list(state.failures.items())}
-    about |= {"step": state.step}
-    metadata = {"bpexp": json.dumps(sealed(about | {"crc32c": checksums}))}
+    about = {
+        "runs": _ids(plan),
+        "epoch": state.epoch,
+        "failures": list(state.failures.items()),
+        "step": state.step,
+        "crc32c": {name: _checksum(array) for name, array in arrays.items()},
+    }
+    metadata = {"bpexp": json.dumps(checksummed(about))}
     replace_file(path, save(arrays, metadata), durable)
 
 
@@ -32,21 +36,23 @@ def load_checkpoint(
     """Read and verify the arrays whose names start with one of `only`, and that they are those of `plan`."""
     try:
         with safe_open(path, "numpy") as file:
-            about = unsealed(json.loads(file.metadata()["bpexp"]))
-            names = [
-                name for name in about["crc32c"] if name.startswith(only) and (curves or "/" not in name)
-            ]
+            about = verified(json.loads(file.metadata()["bpexp"]))
+            names = [name for name in about["crc32c"] if name.startswith(only)]
+            if not curves:
+                names = [name for name in names if "/" not in name]
             arrays = {name: file.get_tensor(name) for name in names}
-        if wrong := [name for name, array in arrays.items() if _checksum(array) != about["crc32c"][name]]:
-            raise ValueError(f"{wrong[0]} fails its checksum")
+        for name, array in arrays.items():
+            if _checksum(array) != about["crc32c"][name]:
+                raise ValueError(f"{name} fails its checksum")
         if plan and about["runs"] != _ids(plan):
             raise ValueError("it holds other runs")
-        epoch, failures, step = about["epoch"], dict(about["failures"]), about.get("step", 0)
+        epoch = about["epoch"]
+        failures = dict(about["failures"])
     except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged(path, error, REMEDY) from None
     tags = [name.removeprefix("epochs/") for name in arrays if name.startswith("epochs/")]
     history = {tag: Series(arrays.pop(f"epochs/{tag}"), arrays.pop(f"values/{tag}")) for tag in tags}
-    return State(epoch, arrays, failures, step), history
+    return State(epoch, arrays, failures, about.get("step", 0)), history
 
 
 def _ids(plan: Plan) -> list[str]:

@@ -49,18 +49,18 @@ class Folder:
         return self.path / "errors" / f"{run_id}.txt"
 
     def numbers(self, subfolder: str, suffix: str = "") -> list[int]:
-        """Of the numbered files in `subfolder`, in order."""
+        """List the numbers of the files in `subfolder`, in order."""
         files = (self.path / subfolder).glob(f"*{suffix}")
         return sorted({int(file.stem) for file in files if _NUMBERED.fullmatch(file.name)})
 
     def remove_partial_files(self) -> None:
-        """Those that a killed command left half written."""
-        for folder in (self.path, *(self.path / name for name in ("sweeps", "data", "stacks", "errors"))):
-            for path in folder.glob(f"{_PARTIAL}*"):
+        """Remove what a killed command left half written."""
+        for subfolder in ("", "sweeps", "data", "stacks", "errors"):
+            for path in (self.path / subfolder).glob(f"{_PARTIAL}*"):
                 remove_file(path)
 
     def require_study(self) -> int:
-        """Returns its format."""
+        """Return the study's format, or raise if this isn't a study that can be read."""
         if not self.marker.is_file():
             missing = "has no study.json" if self.path.is_dir() else "isn't a folder"
             raise InputError(f"{self.path} isn't a study: it {missing}")
@@ -89,7 +89,7 @@ def remove_file(path: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes, durable: bool = False) -> None:
-    """Whenever the process dies, the file is the old or the new one. If `durable`, after a power cut too."""
+    """Write a file so that a kill leaves the old or the new one. If `durable`, a power cut does too."""
     path.parent.mkdir(exist_ok=True)
     partial = path.with_name(f"{_PARTIAL}-{os.urandom(6).hex()}")  # others may be writing beside it
     try:
@@ -107,20 +107,21 @@ def write_json(path: Path, content: Any, durable: bool = False) -> None:
     replace_file(path, json.dumps(content).encode(), durable)
 
 
-def sealed(content: dict[str, Any]) -> dict[str, Any]:
-    """With a checksum: a wrong digit would still be valid JSON."""
+def checksummed(content: dict[str, Any]) -> dict[str, Any]:
+    """Add a checksum, since a wrong digit would still be valid JSON."""
     return content | {"crc32": zlib.crc32(json.dumps(content).encode())}
 
 
-def write_sealed(path: Path, content: dict[str, Any], durable: bool = False) -> None:
-    """Write `sealed(content)`, serialising it only once."""
+def write_checksummed(path: Path, content: dict[str, Any], durable: bool = False) -> None:
+    """Write `checksummed(content)`, serialising it only once."""
     text = json.dumps(content).encode()
     replace_file(path, b'%s, "crc32": %d}' % (text[:-1], zlib.crc32(text)), durable)
 
 
-def unsealed(stored: dict[str, Any]) -> dict[str, Any]:
+def verified(stored: dict[str, Any]) -> dict[str, Any]:
+    """Test the checksum, and take it off."""
     content = {key: value for key, value in stored.items() if key != "crc32"}
-    if sealed(content)["crc32"] != stored["crc32"]:
+    if checksummed(content)["crc32"] != stored["crc32"]:
         raise ValueError("it fails its checksum")
     return content
 

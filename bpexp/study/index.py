@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from bpexp.config.run_config import Run
 from bpexp.errors import InputError
 from bpexp.study.checkpoints import REMEDY
-from bpexp.study.files import FORMAT, Folder, read_json, unsealed, write_sealed
-from bpexp.study.flawed_runs import Flaws
+from bpexp.study.files import FORMAT, Folder, read_json, verified, write_checksummed
+from bpexp.study.format_1 import Format1Stacks
 from bpexp.training.records import Plan, Result
 
 Sources = Mapping[str, dict[str, Any]]
@@ -27,6 +27,13 @@ class Entry(NamedTuple):
         return self.plan.runs[self.place]
 
 
+class _StackRecord(NamedTuple):
+    plan: Plan
+    sweep: int
+    results: list[Result] | None  # None until it has finished
+    format: int
+
+
 class Index:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -34,12 +41,11 @@ class Index:
         self.unfinished: dict[int, Plan] = {}
         self.sweep_of: dict[int, int] = {}
         """For each stack, the number of the sweep that finished it, or else planned it."""
+        self.format_1 = Format1Stacks(folder)
         self._plans: dict[int, Plan] = {}
-        self._in_format_1: set[int] = set()
-        self.known_flaws = Flaws(folder)
         for number in folder.numbers("stacks", ".json"):  # a later stack's result replaces an earlier one's
             try:
-                self._enter(*read_json(folder.plan(number), partial(_parse, number), REMEDY))
+                self._enter(read_json(folder.plan(number), partial(_parse, number), REMEDY))
             except InputError:
                 if folder.plan(number).exists():  # a sweep that is running may have discarded it just now
                     raise
@@ -47,55 +53,54 @@ class Index:
     def store(self, plan: Plan, sweep: int, results: list[Result] | None = None) -> None:
         outcome = None if results is None else [vars(result) for result in results]
         stored = plan.to_json() | {"format": FORMAT, "sweep": sweep, "results": outcome}
-        write_sealed(self.folder.plan(plan.number), stored, durable=results is not None)
-        self._enter(plan, sweep, results, FORMAT)
+        write_checksummed(self.folder.plan(plan.number), stored, durable=results is not None)
+        self._enter(_StackRecord(plan, sweep, results, FORMAT))
 
     def runs(self) -> list[Run]:
-        """Finished or not."""
-        planned = {run.id: run for plan in self.unfinished.values() for run in plan.runs}
-        return [*(planned | {key: entry.run for key, entry in self.finished.items()}).values()]
+        """List the runs, finished or not."""
+        runs = {run.id: run for plan in self.unfinished.values() for run in plan.runs}
+        runs |= {run_id: entry.run for run_id, entry in self.finished.items()}
+        return list(runs.values())
 
     def finished_plans(self) -> list[Plan]:
-        return list({entry.plan.number: entry.plan for entry in self.finished.values()}.values())
-
-    def in_format_1(self, plan: Plan) -> bool:
-        return plan.number in self._in_format_1
+        by_number = {entry.plan.number: entry.plan for entry in self.finished.values()}
+        return list(by_number.values())
 
     def sources(self, sweep: int) -> dict[str, dict[str, Any]]:
-        """Where each data set was when it last trained, up to this sweep."""
-        numbers = sorted((n for n in self._plans if self.sweep_of[n] <= sweep), key=self.sweep_of.__getitem__)
-        return {self._plans[n].config.data_id: self._plans[n].config.data for n in numbers}
+        """Say where each data set was when it last trained, up to this sweep."""
+        sources = {}
+        for number in sorted(self._plans, key=lambda number: self.sweep_of[number]):
+            if self.sweep_of[number] <= sweep:
+                config = self._plans[number].config
+                sources[config.data_id] = config.data
+        return sources
 
     def flaw(self, entry: Entry) -> str | None:
-        """Why the run can't be trusted."""
-        if entry.plan.number not in self._in_format_1:
-            return None
-        return self.known_flaws.of(entry.run.config, entry.result.status == "diverged")
+        """Say why the run can't be trusted, if it can't."""
+        return self.format_1.flaw(entry.plan, entry.run.config, entry.result.status == "diverged")
 
     def flaws(self) -> dict[str, str]:
-        entries = self.finished.items() if self._in_format_1 else ()
-        return {key: flaw for key, entry in entries if (flaw := self.flaw(entry))}
+        if not self.format_1.numbers:
+            return {}
+        return {run_id: flaw for run_id, entry in self.finished.items() if (flaw := self.flaw(entry))}
 
-    def may_resume(self, plan: Plan) -> bool:
-        """Not if its checkpoint may hold a flaw."""
-        return plan.number not in self._in_format_1 or not any(
-            self.known_flaws.of(run.config, diverged=True) for run in plan.runs
-        )
-
-    def _enter(self, plan: Plan, sweep: int, results: list[Result] | None, format: int) -> None:
-        self.sweep_of[plan.number], self._plans[plan.number] = sweep, plan
-        if format == 1:
-            self._in_format_1.add(plan.number)
+    def _enter(self, record: _StackRecord) -> None:
+        plan = record.plan
+        self._plans[plan.number] = plan
+        self.sweep_of[plan.number] = record.sweep
+        if record.format == 1:
+            self.format_1.numbers.add(plan.number)
         else:
-            self._in_format_1.discard(plan.number)
-        if results is None:
+            self.format_1.numbers.discard(plan.number)
+        if record.results is None:
             self.unfinished[plan.number] = plan
             return
         self.unfinished.pop(plan.number, None)
-        for place, (run, result) in enumerate(zip(plan.runs, results, strict=True)):
+        for place, (run, result) in enumerate(zip(plan.runs, record.results, strict=True)):
             self.finished[run.id] = Entry(plan, place, result)
 
 
-def _parse(number: int, stored: dict[str, Any]) -> tuple[Plan, int, list[Result] | None, int]:
-    plan, results = Plan.from_json(number, unsealed(stored)), stored["results"]
-    return plan, stored["sweep"], results and [Result(**each) for each in results], stored.get("format", 1)
+def _parse(number: int, stored: dict[str, Any]) -> _StackRecord:
+    plan = Plan.from_json(number, verified(stored))
+    results = stored["results"] and [Result(**fields) for fields in stored["results"]]
+    return _StackRecord(plan, stored["sweep"], results, stored.get("format", 1))

@@ -31,15 +31,18 @@ class StudyWriter:
     """A context manager that holds the study's lock. An existing study stays as it is until `begin`."""
 
     def __init__(self, path: Path, note: Callable[[str], None]) -> None:
-        self.folder, self._note = Folder(path), note
+        self.folder = Folder(path)
+        self._note = note
         self._lock = FileLock(path / ".bpexp-lock", timeout=1)  # time for a killed command to end
         self._histories: dict[int, History] = {}
-        self._checkpoints = defaultdict[int, _Pace](_Pace)
-        self._table = _Pace(least=3.0)
+        self._checkpoints = defaultdict[int, _Throttle](_Throttle)
+        self._table = _Throttle(least=3.0)
         self._stale: list[Plan] = []
+        """The unfinished stacks that this sweep replaces."""
         self._raised: dict[str, Result] = {}
         """For the finished runs that raised as they were trained again. The study keeps what they had."""
         self._lacking: dict[str, LogConfig] = {}
+        """For the finished runs that lack only a measurement, what they were measured with."""
         self._sources: Sources = {}
         self._begun = False
         self._format = self._found_format = FORMAT
@@ -48,9 +51,11 @@ class StudyWriter:
         try:
             self._open()
             self.index = Index(self.folder)
-            self._earlier, self.predecessors = self.index.runs(), Predecessors(self.index)
+            self.predecessors = Predecessors(self.index)
+            self._earlier = self.index.runs()
             self._last_number = max(self.folder.numbers("stacks"), default=0)
-            self._sweep = self._unrecorded = max(self.folder.numbers("sweeps"), default=0) + 1
+            self._unrecorded = max(self.folder.numbers("sweeps"), default=0) + 1  # the first free number
+            self._sweep = self._unrecorded
             self.last = self._last_sweep()
         except BaseException:
             self._lock.release()
@@ -72,37 +77,45 @@ class StudyWriter:
             ) from error
 
     def take_up_search(self, command: str) -> None:
-        """A search is one sweep: each round's record replaces the last, also across a kill."""
+        """Go on with an unfinished search. It is one sweep: each round's record replaces the last."""
         if self.last and self.last.searching and self.last.command == command:
             self._sweep = self._unrecorded - 1
 
     def outstanding(
         self, wanted: Mapping[str, Run], measures_enough: Callable[[Plan], bool]
     ) -> tuple[list[Plan], list[Run], dict[str, LogConfig]]:
-        """What is left to train: stacks that were planned before, and runs that have no stack yet. Last, for
-        the finished runs that lack only a measurement, what they were measured with."""
+        """Find what is left to train: stacks that were planned before, and runs that have no stack yet.
+
+        Last, for the finished runs that lack only a measurement, return what they were measured with.
+        """
         self._sources = {run.config.data_id: run.config.data for run in wanted.values()}
-        entries = {key: entry for key in wanted if (entry := self.index.finished.get(key))}
-        good = {
-            key: entry.plan
-            for key, entry in entries.items()
-            if entry.result.status != "failed" and not self.index.flaw(entry)
-        }
-        plans = {plan.number: plan for plan in good.values()}
-        plans = {number: plan for number, plan in plans.items() if measures_enough(plan)}
-        self._lacking = {key: good.pop(key).log_config for key in list(good) if good[key].number not in plans}
-        lost = {n: plan for n, plan in plans.items() if not self._outcome(plan)}
-        todo = {key: run for key, run in wanted.items() if key not in good or good[key].number in lost}
+        usable = self._usable_plans(wanted)
+        plans = {plan.number: plan for plan in usable.values()}
+        measured = {number: plan for number, plan in plans.items() if measures_enough(plan)}
+        damaged = {number: plan for number, plan in measured.items() if not self._outcome(plan)}
+        todo = dict(wanted)
+        self._lacking = {}
+        for run_id, plan in usable.items():
+            if plan.number not in measured:
+                self._lacking[run_id] = plan.log_config
+            elif plan.number not in damaged:
+                del todo[run_id]
+
         begun = []
-        for plan in (*self.index.unfinished.values(), *lost.values()):
+        for plan in (*self.index.unfinished.values(), *damaged.values()):
             ids = {run.id for run in plan.runs}
             # A command that died while it planned left no record of its sweep, and only some of its stacks.
-            abandoned = plan.number not in lost and self.index.sweep_of[plan.number] >= self._unrecorded
-            # A stack is replayed whole or not at all.
-            if ids <= todo.keys() and not abandoned and self.index.may_resume(plan) and measures_enough(plan):
+            abandoned = plan.number not in damaged and self.index.sweep_of[plan.number] >= self._unrecorded
+            all_wanted = ids <= todo.keys()  # a stack is replayed whole or not at all
+            if (
+                all_wanted
+                and not abandoned
+                and self.index.format_1.may_resume(plan)
+                and measures_enough(plan)
+            ):
                 begun.append(plan)
-                for key in ids:
-                    del todo[key]
+                for run_id in ids:
+                    del todo[run_id]
             elif abandoned or not wanted.keys().isdisjoint(ids):
                 self._stale.append(plan)
         return begun, list(todo.values()), self._lacking
@@ -113,8 +126,8 @@ class StudyWriter:
         self._raise_format()
         self.folder.remove_partial_files()
         for data in datasets:
+            self.index.format_1.record_flaws(data)
             save_info(self.folder, data)
-        self.index.known_flaws.reload()
         scouts = set(sweep.search.get("scouts", ())) if sweep.search else set()
         run_ids = tuple(key for key in sweep.run_ids if key not in scouts)
         sweep = replace(sweep, run_ids=run_ids, sources=dict(self._sources), trials=self._trials(sweep))
@@ -151,7 +164,7 @@ class StudyWriter:
         self._histories.pop(plan.number, None)
 
     def resume(self, plan: Plan) -> State | None:
-        """The stack's last checkpoint, if it has a sound one, or else where its runs' shorter forms ended."""
+        """Return the stack's last checkpoint, if it is sound, or else where its runs' shorter forms ended."""
         self._histories[plan.number] = {}
         path = self.folder.checkpoint(plan.number)
         stored = (path.exists() and self._load(path, plan)) or self.predecessors.inherit(plan, self._outcome)
@@ -162,7 +175,8 @@ class StudyWriter:
         return state
 
     def record(self, plan: Plan, progress: Progress) -> None:
-        history = self._histories[plan.number] = joined(self._histories[plan.number], progress.history)
+        history = joined(self._histories[plan.number], progress.history)
+        self._histories[plan.number] = history
         self._events.append(plan, progress.history, progress.state.last_epochs, progress.results)
         path = self.folder.checkpoint(plan.number)
         if progress.results is None:
@@ -176,7 +190,8 @@ class StudyWriter:
 
     def fail(self, plan: Plan, summary: str, traceback: str) -> None:
         """Record that the stack's one run raised."""
-        path = self.folder.traceback(key := plan.runs[0].id)
+        key = plan.runs[0].id
+        path = self.folder.traceback(key)
         replace_file(path, traceback.encode(errors="backslashreplace"))
         where = path.relative_to(self.folder.path).as_posix()
         results = [Result("failed", error=f"{summary} (traceback in {where})")]
@@ -192,12 +207,22 @@ class StudyWriter:
     def result(self, run: Run) -> Result:
         return self._raised.get(run.id) or self.index.finished[run.id].result
 
+    def _usable_plans(self, run_ids: Iterable[str]) -> dict[str, Plan]:
+        """Return the stack of each of these runs that has finished, without failing or a flaw."""
+        plans = {}
+        for run_id in run_ids:
+            entry = self.index.finished.get(run_id)
+            if entry and entry.result.status != "failed" and not self.index.flaw(entry):
+                plans[run_id] = entry.plan
+        return plans
+
     def _last_sweep(self) -> SweepRecord | None:
         with suppress(InputError):  # there is none, or it is damaged, which needn't stop this one
             return read_json(self.folder.sweep(self._unrecorded - 1), SweepRecord.from_json, "")
         return None
 
     def _trials(self, sweep: SweepRecord) -> tuple[str, ...]:
+        """List the runs that only a search has asked for."""
         trials = set(self.last.trials if self.last else ())
         if sweep.searching:
             return tuple(sorted(trials | (set(sweep.run_ids) - self.index.finished.keys())))
@@ -252,7 +277,7 @@ class StudyWriter:
             return None
 
     def _raise_format(self) -> None:
-        """Before anything is written that an older bpexp would misread."""
+        """Mark the study as newer, before anything is written that an older bpexp would misread."""
         if self._format < FORMAT:
             write_json(self.folder.marker, {"bpexp_format": FORMAT}, durable=True)
             self._format = FORMAT
@@ -280,14 +305,16 @@ class StudyWriter:
             raise InputError(f"cannot write to out={path}: {reason}.\nChoose another out.") from None
 
 
-class _Pace:
+class _Throttle:
     """Skips a recurring write while it would take more than a twentieth of the time."""
 
     def __init__(self, least: float = 0.0) -> None:
-        """It also waits for `least` seconds before each write."""
-        self._least, self._next = least, time.monotonic() + least
+        """Also wait for `least` seconds before each write."""
+        self._least = least
+        self._next = time.monotonic() + least
 
     def maybe(self, write: Callable[[], None]) -> None:
-        if (start := time.monotonic()) >= self._next:
+        start = time.monotonic()
+        if start >= self._next:
             write()
             self._next = start + max(20 * (time.monotonic() - start), self._least)
