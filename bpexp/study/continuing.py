@@ -125,7 +125,7 @@ def _joint_history(sources: Sequence[_Source], runs: int) -> History:
         values = np.full((runs, len(epochs), *like.shape[2:]), np.nan, like.dtype)
         for source in having:
             series = source.history[tag]
-            cells = np.ix_(source.new_places, epochs.searchsorted(series.epochs))
+            cells = np.ix_(np.array(source.new_places), epochs.searchsorted(series.epochs))
             values[cells] = series.values[source.old_places]
         joint[tag] = Series(epochs, values)
     return joint

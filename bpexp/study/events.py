@@ -11,7 +11,7 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 
-from bpexp.config.run_config import Run
+from bpexp.config.run_config import Run, RunConfig
 from bpexp.data.info import DatasetInfo
 from bpexp.errors import InputError
 from bpexp.study import hparams
@@ -40,19 +40,19 @@ class EventLog:
         earlier: Sequence[Run],
         extras: Iterable[str],
     ) -> None:
-        """`runs` are all of the study's, finished or to come. Only the `earlier` ones may have folders.
-        `extras` are the columns of the metrics that sweeps asked for."""
+        """Prepare to log `runs`, which are all of the study's, finished or to come.
+
+        Only the `earlier` ones may have folders. `extras` are the columns of the metrics that were asked for.
+        """
         configs = {run.config.digest: run.config for run in (*earlier, *reversed(runs))}
-        known = {digest: hparams.settings(config) for digest, config in configs.items()}
-        unset = dict.fromkeys((key for row in known.values() for key in row), "")  # plug-ins' own settings
-        known = {digest: unset | row for digest, row in known.items()}
-        rows = {digest: known[digest] for digest in dict.fromkeys(run.config.digest for run in runs)}
+        known = _settings_with_all_keys(configs)
+        rows = {run.config.digest: known[run.config.digest] for run in runs}
         settings = list(rows.values())
-        seeds = ["seed"] if any(run.seed != runs[0].seed for run in runs) else []
-        shown = [*sorted(column_keys(settings), key=swept.__contains__, reverse=True), *seeds]
-        metrics = hparams.metrics_of(
-            list(_infos(folder, {configs[digest].data_id for digest in rows})), extras
-        )
+        shown = sorted(column_keys(settings), key=lambda key: key not in swept)
+        if any(run.seed != runs[0].seed for run in runs):
+            shown.append("seed")
+        infos = list(_infos(folder, {configs[digest].data_id for digest in rows}))
+        metrics = hparams.metrics_of(infos, extras)
         columns = hparams.summary(hparams.EXPERIMENT, hparams.experiment(settings, shown, metrics))
         self._folders = RunFolders(folder.path / "tensorboard", rows, record(Event(summary=columns)))
         self._ids = {run.id for run in runs}
@@ -96,6 +96,13 @@ class EventLog:
         yield (framed(head + self._starts.event(run)) for run in runs)
 
 
+def _settings_with_all_keys(configs: dict[str, RunConfig]) -> dict[str, hparams.Settings]:
+    """Return each config's settings, with the keys of the others' plug-ins unset."""
+    rows = {digest: hparams.settings(config) for digest, config in configs.items()}
+    unset = dict.fromkeys((key for row in rows.values() for key in row), "")
+    return {digest: unset | row for digest, row in rows.items()}
+
+
 def _infos(folder: Folder, fingerprints: Iterable[str]) -> Iterator[DatasetInfo]:
     for fingerprint in fingerprints:
         with suppress(InputError):  # an earlier sweep's damaged info is no reason to stop this one
@@ -116,15 +123,17 @@ def _scalars(history: History, last_epochs: np.ndarray, now: float) -> Iterator[
 
 
 def _first(block: np.ndarray, counts: np.ndarray) -> Piece:
-    """Each run's first few records, without copying."""
+    """Take each run's first few records, without copying."""
     runs, records, size = block.shape
     starts = np.arange(runs) * records * size
     stops = starts + counts.clip(0, records) * size
-    return map(block.reshape(-1).data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
+    memory = block.reshape(-1).data
+    return (memory[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True))
 
 
 def _endings(results: Sequence[Result], now: float) -> Iterator[Piece]:
-    places = defaultdict(list)
+    """Yield each run's final scores, and then its status."""
+    places = defaultdict(list)  # of the runs that have the same metrics
     for place, result in enumerate(results):
         places[tuple(result.metrics)].append(place)
     places.pop((), None)
@@ -141,19 +150,22 @@ def _endings(results: Sequence[Result], now: float) -> Iterator[Piece]:
 
 def _histograms(history: History, last_epochs: np.ndarray, now: float) -> Iterator[Piece]:
     for tag, series in history.items():
-        if series.values.ndim == 3:
-            yield [
-                b"".join(
-                    record(Event(wall_time=now, step=epoch, summary=_histogram(tag, row)))
-                    for epoch, row in zip(series.epochs.tolist(), values, strict=True)
-                    if epoch <= last
-                )
-                for values, last in zip(series.values, last_epochs, strict=True)
+        if series.values.ndim != 3:
+            continue
+        piece = []
+        for values, last_epoch in zip(series.values, last_epochs, strict=True):
+            records = [
+                record(Event(wall_time=now, step=epoch, summary=_histogram(tag, row)))
+                for epoch, row in zip(series.epochs.tolist(), values, strict=True)
+                if epoch <= last_epoch
             ]
+            piece.append(b"".join(records))
+        yield piece
 
 
 def _histogram(tag: str, row: np.ndarray) -> Summary:
-    low, high, counts = row[0], row[1], row[2:]
+    low, high = row[:2]
+    counts = row[2:]
     limits = np.linspace(low, high, len(counts) + 1)[1:]
     histogram = HistogramProto(min=low, max=high, num=counts.sum(), bucket_limit=limits, bucket=counts)
     return Summary(value=[Summary.Value(tag=tag, histo=histogram)])

@@ -17,7 +17,7 @@ from bpexp.errors import InputError, unknown
 from bpexp.study.checkpoints import load_checkpoint
 from bpexp.study.datasets import load_info
 from bpexp.study.files import Folder, read_json
-from bpexp.study.flawed_runs import spoils_predictions
+from bpexp.study.format_1 import spoils_predictions
 from bpexp.study.index import Entry, Index, Sources
 from bpexp.study.run_table import Row, RunTable, settings_of
 from bpexp.study.selection import by_arm, merged, narrowed, of_latest_code
@@ -55,7 +55,7 @@ class StoredStudy:
     def select(
         self, sweep: int | None = None, all: bool = False, where: Mapping[str, Any] | None = None
     ) -> Self:
-        """The same study, with an earlier sweep or all runs in the place of the latest sweep.
+        """Return the same study, with an earlier sweep or all runs in place of the latest sweep.
 
         `where` keeps the runs with these values, as in `{"depth": 2, "lr": [0.1, 1]}`. `all` leaves out
         flawed runs, unless there are no others, and a setting's runs with an earlier version of a plug-in.
@@ -64,12 +64,17 @@ class StoredStudy:
             raise InputError("a selection is of one sweep or of all. Leave one out.")
         if sweep is not None and sweep not in self._numbers:
             raise InputError(f"{self.path} has no sweep {sweep}. Its sweeps go up to {self._numbers[-1]}.")
-        index, part = self._index, copy.copy(self)
+        index = self._index  # read before the copy, which then shares it
+        part = copy.copy(self)
         vars(part).pop("latest_runs", None)
         if sweep is not None:
-            part.latest, part.selected, part.where = self._sweep(sweep), (sweep,), {}
+            part.latest = self._sweep(sweep)
+            part.selected = (sweep,)
+            part.where = {}
         elif all:
-            part.latest, part.selected, part.where = self._last, tuple(self._numbers), {}
+            part.latest = self._last
+            part.selected = tuple(self._numbers)
+            part.where = {}
             left_out = index.flaws().keys() | self._last.superseded
             runs = [run for run in index.runs() if run.id not in left_out] or index.runs()
             sweeps = list(self.sweeps.values())
@@ -90,16 +95,19 @@ class StoredStudy:
     def latest_runs(self) -> "pd.DataFrame":
         """The rows of the runs that the latest sweep named. A run that serves two arms has two."""
         table = RunTable(self._index, self._sources)
-        columns = [*table.columns[:2], *(["arm"] if self.latest.arms else []), *table.columns[2:]]
+        columns = list(table.columns)
+        if self.latest.arms:
+            columns.insert(2, "arm")  # after the id and the status
         return _frame(by_arm(self.latest, table.rows()), columns, table.metrics)
 
     def flaw(self, run_id: str) -> str | None:
-        """Why a run that an earlier release trained can't be trusted, as a sentence."""
+        """Say why a run that an earlier release trained can't be trusted, as a sentence."""
         return self._index.flaw(self.entry(run_id))
 
     def curves(self, run_ids: Iterable[str], tag: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """The epochs and values of a TensorBoard tag, such as "val/loss", for those runs that have it."""
-        by_stack, curves = defaultdict(list), {}
+        """Return the epochs and values of a TensorBoard tag, such as "val/loss", for runs that have it."""
+        by_stack = defaultdict(list)
+        curves = {}
         for run_id in [run_ids] if isinstance(run_ids, str) else run_ids:
             by_stack[self.entry(run_id).plan.number].append(run_id)
         for number, ids in by_stack.items():
@@ -108,39 +116,42 @@ class StoredStudy:
             state, history = load_checkpoint(
                 self.folder.outcome(number), ("last_epoch", f"epochs/{tag}", f"values/{tag}")
             )
-            for run_id in ids if tag in history else ():
-                epochs, values = history[tag]
+            if tag not in history:
+                continue
+            epochs, values = history[tag]
+            for run_id in ids:
                 place = self.entry(run_id).place
                 end = np.searchsorted(epochs, state.last_epochs[place], side="right")
                 curves[run_id] = epochs[:end], values[place, :end]
-        if by_stack and not curves and (tags := self.tags) and tag not in tags:
-            raise unknown("tag", tag, tags)
+        if by_stack and not curves and self.tags and tag not in self.tags:
+            raise unknown("tag", tag, self.tags)
         return curves
 
     @cached_property
     def tags(self) -> list[str]:
-        """Those that any of the study's runs has a curve of."""
+        """List the tags that any of the study's runs has a curve of."""
         numbers = {entry.plan.number for entry in self._index.finished.values()}
         return sorted({tag for number in numbers for tag in _tags(self.folder.outcome(number))})
 
     def info(self, run_id: str) -> DatasetInfo:
-        """The description of a run's data."""
+        """Return the description of a run's data."""
         return load_info(self.folder, self.entry(run_id).plan.config.data_id)[0]
 
     def points(self, run_id: str) -> tuple[np.ndarray, np.ndarray] | None:
-        """Some rows and their targets, if the run's data has exactly two features and it can predict them."""
+        """Return some rows and their targets, if the run's data has two features and it can predict them."""
         if spoils_predictions(self.flaw(run_id)):
             return None
         return load_info(self.folder, self.entry(run_id).plan.config.data_id)[1]
 
     def outputs(self, run_id: str, x: np.ndarray) -> np.ndarray:
-        """A run's outputs for unscaled rows: class scores, or a regression's values in their own units."""
+        """Run a network on unscaled rows, for class scores or a regression's values in their own units."""
         return self.model(run_id)(x)
 
     def model(self, run_id: str) -> "Predictor":
         from bpexp.study.models import load_model  # imports torch, which a report can do without
 
-        if spoils_predictions(flaw := self.flaw(run_id)):
+        flaw = self.flaw(run_id)
+        if spoils_predictions(flaw):
             raise InputError(
                 f"run {run_id}, from bpexp 0.1, would predict wrongly. {flaw}\nRepeat its sweep."
             )

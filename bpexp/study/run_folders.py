@@ -24,7 +24,7 @@ class RunFolders:
     """Paths are plain strings here: a `Path` costs as much as the system call that it is for."""
 
     def __init__(self, root: Path, rows: Mapping[str, Settings], columns: bytes) -> None:
-        """`rows` are each config's settings by its digest. `columns` is the content of the `COLUMNS_FILE`."""
+        """Take each config's settings by its digest, and the content of the `COLUMNS_FILE`."""
         root.mkdir(exist_ok=True)
         self._root = root
         self._prefix = f"{root}{os.sep}"
@@ -39,7 +39,8 @@ class RunFolders:
         found = defaultdict(list)
         with os.scandir(self._root) as entries:
             for entry in entries:
-                if (match := RUN_NAME.fullmatch(entry.name)) and entry.is_dir(follow_symlinks=False):
+                match = RUN_NAME.fullmatch(entry.name)
+                if match and entry.is_dir(follow_symlinks=False):
                     found[match["id"]].append(match)
         names = {}
         for run in earlier:

@@ -23,12 +23,12 @@ def record(event: Event) -> bytes:
 
 
 def framed(data: bytes) -> bytes:
-    """A serialised event, with its length and two checksums."""
+    """Frame a serialised event with its length and two checksums."""
     return _header(len(data)) + data + _checksum(data)
 
 
 def read_events(content: bytes) -> Iterator[Event]:
-    """A file's events, up to the first that is torn or still being written."""
+    """Yield a file's events, up to the first that is torn or still being written."""
     start = 0
     while start + 16 <= len(content):
         end = start + 12 + int.from_bytes(content[start : start + 8], "little")
@@ -40,7 +40,7 @@ def read_events(content: bytes) -> Iterator[Event]:
 
 
 def scalar_records(curves: Mapping[str, np.ndarray], epochs: np.ndarray, time: float) -> Iterator[np.ndarray]:
-    """Events for each tag's values [runs, epochs], as blocks of bytes [runs, some epochs, record length].
+    """Turn each tag's values [runs, epochs] into events, as blocks of bytes [runs, some epochs, length].
 
     The parts of a protobuf message may be serialised apart and joined: here the step, and then the values.
     A CRC is linear, so an event's is that of the same event with zeros, changed by each byte of each value.
@@ -69,13 +69,17 @@ def scalar_records(curves: Mapping[str, np.ndarray], epochs: np.ndarray, time: f
 
 @lru_cache(maxsize=64)
 def _template(tags: tuple[str, ...]) -> tuple[bytes, list[int], np.ndarray]:
-    """An event with a zero for each tag, the values' offsets, and what they do to its CRC: [tags, 4, 256]."""
+    """Return an event with a zero for each tag, the values' offsets, and a table [tags, 4, 256].
+
+    The table has what each of a value's four bytes, with each content, does to the event's CRC.
+    """
 
     def event(value: float) -> bytes:
         values = [Summary.Value(tag=tag, simple_value=value) for tag in tags]
         return Event(summary=Summary(value=values)).SerializeToString()
 
-    zeros, others = event(0), event(1 / 3)
+    zeros = event(0)
+    others = event(1 / 3)  # which differs from 0 in all four bytes
     places = np.flatnonzero(np.frombuffer(zeros, np.uint8) != np.frombuffer(others, np.uint8)).tolist()
     changes = np.zeros((len(places), 1), "<u4")
     for bit in range(8):

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from bpexp.data.encode import encode_new
-from bpexp.data.flaws import Flaw, flaw
 from bpexp.data.info import DatasetInfo, Layout
 from bpexp.data.load import from_arrays, load
 from bpexp.data.options import DataOptions
 from bpexp.errors import InputError
+from bpexp.study.format_1 import Flaw, flaw_in_info, flaws_in_rows, spoils_predictions
 
 
 def as_released(info):
@@ -25,8 +25,8 @@ def as_released(info):
 
 def test_a_released_truth_table_must_not_predict():
     info = load(DataOptions("xor")).info
-    assert flaw(info) is None
-    assert flaw(as_released(info)).spoils_predictions
+    assert flaw_in_info(info) is None
+    assert spoils_predictions(flaw_in_info(as_released(info)))
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_released_truth_table_must_not_predict():
 )
 def test_a_released_card_shows_a_column_that_was_misread(name, expected):
     info = replace(load(DataOptions("iris")).info, name="file", layout=Layout((name, "label"), (name,)))
-    assert flaw(as_released(info)) is expected
+    assert flaw_in_info(as_released(info)) is expected
 
 
 def test_the_baseline_is_trainings_largest_class_on_the_other_rows(read, write):
@@ -74,7 +74,7 @@ def test_the_same_numbers_are_the_same_inputs_in_any_dtype_and_container(read, d
 def test_an_image_tensor_is_an_image_array():
     images = PIXELS.reshape(60, 2, 3).astype(np.uint8)
     array, tensor = from_arrays(images, LABELS), from_arrays(torch.tensor(images), LABELS)
-    assert tensor.info == array.info and not array.flawed
+    assert tensor.info == array.info and not flaws_in_rows(array)
     np.testing.assert_allclose(tensor.split(0).inputs(tensor.x), PIXELS / 255)
 
 
@@ -97,7 +97,7 @@ def test_a_bool_array_can_be_predicted_from():
 )
 def test_only_flawed_data_gets_a_new_fingerprint(x, released, expected):
     dataset = from_arrays(x, LABELS)
-    assert dataset.flawed == ({released: expected} if expected else {})
+    assert flaws_in_rows(dataset) == ({released: expected} if expected else {})
     assert (dataset.info.fingerprint == released) == (expected is None)
 
 
@@ -159,7 +159,7 @@ def test_a_test_set_holds_no_copies_of_training_rows(read, write):
             read(text, test_path=write(text, "copy.csv"))
     dataset = from_arrays(PIXELS[:40], LABELS[:40], test=(PIXELS[37:], LABELS[37:]))
     np.testing.assert_array_equal(dataset.x[dataset.split(0).test], PIXELS[40:])
-    assert list(dataset.flawed.values()) == [Flaw.COPIES]
+    assert list(flaws_in_rows(dataset).values()) == [Flaw.COPIES]
 
 
 def test_test_rows_decide_nothing(tmp_path):

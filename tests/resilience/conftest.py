@@ -132,7 +132,7 @@ def command():
 def every_epoch(monkeypatch):
     """Break off, and so checkpoint, as often as can be."""
     monkeypatch.setattr(worker, "SECONDS", 0)
-    monkeypatch.setattr("bpexp.study.writer._Pace.maybe", lambda self, write: write())
+    monkeypatch.setattr("bpexp.study.writer._Throttle.maybe", lambda self, write: write())
 
 
 @pytest.fixture

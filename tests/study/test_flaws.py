@@ -10,12 +10,11 @@ import pytest
 
 import bpexp
 from bpexp.cli.main import main
-from bpexp.data.flaws import Flaw
-from bpexp.study.flawed_runs import LAST_BATCH, UNDERFLOW
+from bpexp.study.format_1 import Flaw
 
 COMMON = "width=2 epochs=2 diagnostics_every=0"
 XOR, SHORT_BATCH, DIVERGED, COPIES = "r91954a8de041", "r707e2851ac8a", "r2014ce44f961", "ra2e5c3ccafd0"
-MARKED = {XOR: Flaw.SCALING, SHORT_BATCH: LAST_BATCH, DIVERGED: UNDERFLOW}
+MARKED = {XOR: Flaw.SCALING, SHORT_BATCH: Flaw.LAST_BATCH, DIVERGED: Flaw.UNDERFLOW}
 
 
 @pytest.fixture
@@ -46,7 +45,7 @@ def test_only_a_run_with_the_wrong_scaling_refuses_to_predict(out, capsys):
             use()
     np.savetxt("new.csv", np.ones((2, 4)), delimiter=",")
     assert main(["predict", str(out), "new.csv", "--run", SHORT_BATCH]) == 0
-    assert LAST_BATCH in capsys.readouterr().err
+    assert Flaw.LAST_BATCH in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

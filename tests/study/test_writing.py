@@ -46,7 +46,7 @@ def test_a_sweep_goes_on_while_runs_csv_is_held_open(train, out, monkeypatch, ca
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", replace)
         patch.setattr("bpexp.study.files._WAITS", ())
-        patch.setattr("bpexp.study.writer._Pace.maybe", lambda self, write: write())
+        patch.setattr("bpexp.study.writer._Throttle.maybe", lambda self, write: write())
         assert len(train("depth=1,2,3", quiet=False).runs) == 3
     assert capsys.readouterr().err.count("runs.csv is behind") == 1 == len(pd.read_csv(out / "runs.csv"))
     train("depth=1,2,3")
