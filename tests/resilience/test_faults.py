@@ -199,7 +199,7 @@ def test_other_files_are_never_touched(folder):
 
 def test_two_commands_on_one_study(folder, command):
     first = command(folder, "epochs=2", "import time; worker.Worker.advance = lambda *_: time.sleep(600)")
-    folder.wait_for("tensorboard")
+    folder.wait_for("sweeps/000001.json")  # the last that it writes before it trains
     before = folder.files()
     with pytest.raises(bpexp.InputError, match="another command is writing"):
         folder.sweep("epochs=3")
