@@ -27,6 +27,7 @@ _MOMENT = re.compile(
     rf"(?i)(?P<day>{_DAY}|(19|20)\d{{6}})"
     r"([T ](?P<hour>\d\d?)[:.](?P<minute>\d\d)([:.](?P<second>\d\d(\.\d+)?))? ?(?P<half>[ap]m)?.*)?"
 )
+_DATE_NAME = r"(?i)(^|[\W_])(date|date_?time|time_?stamp|datum|fecha)($|[\W_])|日期"
 _FORMATS = (  # of a day, once its fields are joined by spaces
     *("%Y %m %d", "%Y%m%d", "%Y %m", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d"),
     *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%b %Y", "%b %y"),
@@ -45,10 +46,13 @@ def find_timeline(table: Table, columns: list[int], notation: Notation) -> Timel
     """Return the first of `columns` that holds dates in order, rising or falling."""
     for column in columns:
         cells = table.columns[column]
-        if pa.types.is_floating(cells.type) or not _begins_with_a_date(cells):
+        named_as_dates = re.search(_DATE_NAME, table.names[column])
+        if not named_as_dates and not _begins_with_a_date(cells):
             continue
         found = spellings(cells, notation)
         readings = _readings(found.names)
+        if named_as_dates and not readings:
+            readings = _serial_readings(found.names, notation)
         if readings and len(np.unique(readings[0])) >= _FEWEST_DATES:
             times = max((_by_row(reading, found) for reading in readings), key=_share_in_order)
             if _share_in_order(times) >= IN_ORDER:
@@ -108,6 +112,14 @@ def _readings(texts: list[str]) -> list[np.ndarray]:
             continue
         readings.append((ordinals[places] - ordinals.min()) * 86400.0 + seconds)
     return readings
+
+
+def _serial_readings(texts: list[str], notation: Notation) -> list[np.ndarray]:
+    """Read dates that are counted in days or seconds, as by a spreadsheet or by Unix."""
+    if not texts:
+        return []
+    values = read_numbers(pa.chunked_array([texts]), notation).values
+    return [values] if np.isfinite(values).all() else []
 
 
 def _time_of_day(match: re.Match[str]) -> float:

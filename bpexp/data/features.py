@@ -26,6 +26,7 @@ class LeftOut:
     reason: str
 
 
+DATES = LeftOut("dates")
 Input = np.ndarray | Categories
 
 
@@ -75,7 +76,7 @@ def _interpret_text(found: Categories) -> Categories | LeftOut:
     if distinct == 1 and filled == len(found.codes):
         return LeftOut(f"always {brief(found.names[0])!r}")
     if are_dates(found.names):
-        return LeftOut("dates")
+        return DATES
     if distinct > max(1, min(filled - 1, max(10, filled / 2), MAX_CATEGORIES)):
         return LeftOut(f"free text or codes: {distinct:,} different values")
     return as_categories(found)

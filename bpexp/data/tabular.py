@@ -16,7 +16,7 @@ from bpexp.data.cells import (
 from bpexp.data.dataset import RawData, Target
 from bpexp.data.dates import find_timeline, read_timeline
 from bpexp.data.encode import align, encode, in_training_notation
-from bpexp.data.features import Input, LeftOut, as_categories, describe, input_matrix, interpret
+from bpexp.data.features import DATES, Input, LeftOut, as_categories, describe, input_matrix, interpret
 from bpexp.data.info import Layout, Notation
 from bpexp.data.options import DECIMALS, DataOptions, listed
 from bpexp.data.sampling import Structure, Timeline
@@ -64,6 +64,14 @@ def from_table(table: Table, options: DataOptions, targets: list[int], given: di
     if groups is not None:
         notes.append(f"The rows of each of {groups.max() + 1:,} groups stay in one part.")
     timeline = _timeline(table, options, list(columns), given, notation)
+    if (
+        timeline is None
+        and _may_split_by_time(options, given)
+        and any(column is DATES for column in columns.values())
+    ):
+        notes.append(
+            "The dates show no order. To split by time all the same, name their column in data.order."
+        )
 
     given_rows = {"val": 0, "test": 0}
     for part, other in given.items():
@@ -190,9 +198,11 @@ def _timeline(
             raise InputError("data.order and val= both choose the validation rows. Leave one out.")
         [column] = table.select("data.order", [options.order_column])
         return read_timeline(table, column, notation)
-    if options.order == "none" or given or options.folds or options.group is not None:
-        return None
-    return find_timeline(table, columns, notation)
+    return find_timeline(table, columns, notation) if _may_split_by_time(options, given) else None
+
+
+def _may_split_by_time(options: DataOptions, given: dict[str, Table]) -> bool:
+    return options.order == "auto" and not given and not options.folds and options.group is None
 
 
 def _given_rows(table: Table, layout: Layout, target: Target) -> tuple[np.ndarray, np.ndarray]:

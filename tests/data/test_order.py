@@ -48,6 +48,13 @@ def test_a_data_frames_dates_may_be_its_index_and_may_have_gaps():
     assert parts(from_arrays(FRAME.assign(day=DAYS.where(np.arange(100) % 7 > 0)), PRICE)) == IN_TURN
 
 
+def test_numbers_are_dates_under_such_a_name_and_dates_out_of_order_are_pointed_out():
+    serials = FRAME.assign(day=45_000 + np.arange(100) / 2)
+    assert from_arrays(serials, PRICE).info.splitting == "random"
+    assert parts(from_arrays(serials.rename(columns={"day": "Order date"}), PRICE)) == IN_TURN
+    assert "data.order" in " ".join(from_arrays(FRAME.assign(day=RNG.permutation(DAYS)), PRICE).info.notes)
+
+
 def test_rows_of_one_day_stay_together():
     day = np.arange(100) // 7
     train, val, test = (day[rows] for rows in parts(from_arrays(FRAME.assign(day=DAYS[day]), PRICE)))
