@@ -33,7 +33,10 @@ _log = logging.getLogger(__name__)
 
 def encode_new(info: DatasetInfo, source: Any) -> np.ndarray:
     """Return unscaled inputs, [rows, features], with a row for each row of a file, DataFrame or array."""
-    table = read_new(info, source)
+    return encode_table(info, read_new(info, source))
+
+
+def encode_table(info: DatasetInfo, table: Table) -> np.ndarray:
     positions = align(table, info.layout, info.targets, info.layout.inputs)
     table, notation = in_training_notation(table, positions, info.layout)
     x = encode(table, positions, info.layout, notation)
