@@ -46,7 +46,7 @@ def random_case(state, seed, new_parts):
             "parametrization": pick(["standard", "mup"]),
         }
     init = pick(INITS)
-    if init in ("glorot", "orthogonal"):  # μP refuses them
+    if init not in ("fan_in", "he", "uniform"):  # μP refuses the others
         numbers.pop("parametrization", None)
     net = Network(sizes, activation, output, seed, init=init, dtype=torch.float64, **numbers)
     x = torch.from_numpy(random.standard_normal((rows, sizes[0])))

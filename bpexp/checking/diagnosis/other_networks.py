@@ -38,7 +38,7 @@ class OtherNetwork:
 
     @property
     def mistakes(self) -> tuple[str, ...]:
-        """Its names in `Diagnosis.mistakes`."""
+        """The names that `Diagnosis.mistakes` gives these differences."""
         lacking = {("bias", False): "no_biases", ("norm", "none"): "no_norm"}
         return tuple(lacking.get((key, value), f"other_{key}") for key, value in self.overrides.items())
 
