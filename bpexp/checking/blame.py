@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bpexp.backprop.structure import is_built_in
-from bpexp.checking.agreement import compare
+from bpexp.checking.agreement import RELATIVE, compare
 from bpexp.checking.by_hand import hand_gradients
 from bpexp.checking.problem import DELTA, ParameterPath, Problem
 from bpexp.checking.reference import reference
@@ -18,18 +18,20 @@ def blame(problem: Problem, first_wrong: ParameterPath) -> Diagnosis:
     problem = replace(problem, every_delta=True)
     agreement = compare(problem, hand_gradients(problem), reference(problem))
     wrong = agreement.paths_where(agreement.wrong) or [first_wrong]
-    top = len(problem.slots) - 1
-    if wrong[0] == ParameterPath(top, DELTA):
-        return Diagnosis(
-            len(problem.blocks), "BP1", (), "The loss gives a wrong δ for the last layer's output."
-        )
+    # Ties in a pool leave the δs below it untested. One that differs counts, if it leads to a wrong gradient.
+    doubtful = agreement.paths_where(~agreement.tested & (agreement.error > RELATIVE))
+    differing = {*wrong, *(path for path in doubtful if path.name == DELTA)}
+    place = wrong[0].place
+    while ParameterPath(place, DELTA) in differing:  # the layer was given a wrong e, by the one above
+        place += 1
+    if place == len(problem.slots):
+        return Diagnosis(len(problem.blocks), "BP1", (), "The loss gives the last layer a wrong δ.")
 
-    place = wrong[0].place + 1 if wrong[0].name == DELTA else wrong[0].place
     symbols = {path: path.symbol for path in problem.trained(place)}
     symbols[ParameterPath(place - 1, DELTA)] = "∂C/∂ of its input"  # that is the δ of the layer below
     tested = agreement.paths_where(agreement.tested)
-    faulty = [symbol for path, symbol in symbols.items() if path in wrong]
-    sound = [symbol for path, symbol in symbols.items() if path in tested and path not in wrong]
+    faulty = [symbol for path, symbol in symbols.items() if path in differing]
+    sound = [symbol for path, symbol in symbols.items() if path in tested and path not in differing]
 
     slot = problem.slots[place]
     source = "torch's layer" if is_built_in(slot.layer) else "its own forward"

@@ -38,8 +38,10 @@ Labelled = list[tuple[str, Case]]
 def check_all(overrides: Sequence[str], config_dir: str | None) -> list[Checked]:
     """Check every combination or, if the overrides say nothing about a network, a bit of everything."""
     jobs = compose_jobs(overrides, config_dir)
-    names_no_network = overridden_keys(overrides) <= set(OPTION_KEYS)
-    cases = _everything(jobs[0]) if names_no_network else _combinations(jobs)
+    if overridden_keys(overrides) <= set(OPTION_KEYS):
+        cases = _everything(jobs[0]) + _other_models(overrides, config_dir)
+    else:
+        cases = _combinations(jobs)
     with torch_threads(1):
         return [_check(label, case, jobs[0]["engine"]) for label, case in cases]
 
@@ -115,6 +117,20 @@ def _everything(base: Job) -> Labelled:
     changes = list(_variations())
     cases, _ = make_cases([base | {"plugins": []} | change for change in changes])
     return list(zip(map(_label, changes), cases, strict=True))
+
+
+def _other_models(overrides: Sequence[str], config_dir: str | None) -> Labelled:
+    """Give each model but the mlp the digits, which serve as images and as flat rows."""
+    digits = compose_jobs([*overrides, "data=digits"], config_dir)[0]
+    labelled = []
+    for name in [name for name in MODELS if name != "mlp"]:
+        try:
+            (case,), _ = make_cases([digits | {"plugins": [], "model": name}])
+        except InputError as error:
+            advice = f"It was tried on data=digits. If that doesn't suit it, give model={name} and its data."
+            raise InputError(f"{error}\n{advice}") from error
+        labelled.append((f"model={name} data=digits", case))
+    return labelled
 
 
 def _variations() -> Iterator[Job]:

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from bpexp.backprop.activations import ACTIVATIONS, Sigmoid
+from bpexp.backprop.architectures import MODELS
 from bpexp.backprop.inits import INITS
 from bpexp.backprop.layers import NORMS
 from bpexp.backprop.losses import LOSSES
@@ -67,7 +68,7 @@ def test_without_overrides_everything_registered_is_checked(run, tmp_path):
     assert (status, report["passed"]) == (0, True)
     assert "activation=silu" in text
     assert "surrogate" in text
-    for registry in (ACTIVATIONS, OUTPUTS, LOSSES, OPTIMIZERS, SCHEDULES, RULES, INITS):
+    for registry in (ACTIVATIONS, OUTPUTS, LOSSES, OPTIMIZERS, SCHEDULES, RULES, INITS, MODELS):
         assert set(registry) <= {check["settings"][registry.kind] for check in report["checks"]}
     assert set(NORMS) <= {check["settings"]["norm"] for check in report["checks"]}
     for check in report["checks"]:

@@ -174,3 +174,9 @@ def test_an_unflipped_kernel_is_caught(shape, monkeypatch):
     text = bpexp.check(net, x, Y).diagnosis.text
     assert "layer 3 of the list (Conv): its backward returns a wrong ∂C/∂ of its input" in text
     assert "Right: ∂C/∂W, ∂C/∂b" in text
+
+
+def test_ties_in_a_pool_dont_shift_the_blame_to_the_layer_below():
+    net = bpexp.Network.from_layers([Conv(2, 3), Cube(2), MaxPool(2), Dense(3)], [1, 12], init="normal")
+    x = torch.cat([X, torch.ones(9, 8)], 1)
+    assert "is layer 1 of the list (Cube)" in bpexp.check(net, x, Y).diagnosis.text
