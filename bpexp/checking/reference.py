@@ -3,7 +3,7 @@
 It shares no code with the built-in parts, and holds no derivative but those that a plug-in declares.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -85,23 +85,26 @@ def forward(
     inputs: list[Tensor] = []
     outputs: list[Tensor] = []
 
-    def through(places: list[Any], a: Tensor) -> Tensor:
-        for place in places:
-            if isinstance(place, list):  # the layers inside a skip connection
-                a = a + through(place, a)
-                continue
-            inputs.append(a)
-            if resume and place < resume[1]:
-                a = resume[0].outputs[place].expand(len(a), -1, -1)
-            else:
-                a = layer_output(problem, place, a, rounding)
-            if a is inputs[-1]:
-                a = a.view_as(a)  # so that it has a δ of its own
-            outputs.append(a)
-        return a
+    def apply(place: int, a: Tensor) -> Tensor:
+        if resume and place < resume[1]:
+            output = resume[0].outputs[place].expand(len(a), -1, -1)
+        else:
+            output = layer_output(problem, place, a, rounding)
+        if output is a:
+            output = a.view_as(a)  # so that it has a δ of its own
+        inputs.append(a)
+        outputs.append(output)
+        return output
 
-    logits = through(problem.model.structure.nested(range(len(problem.slots))), problem.x)
-    return ForwardPass(inputs, outputs, logits)
+    places = problem.model.structure.nested(range(len(problem.slots)))
+    return ForwardPass(inputs, outputs, logits=_through(places, problem.x, apply))
+
+
+def _through(places: list[Any], a: Tensor, apply: Callable[[int, Tensor], Tensor]) -> Tensor:
+    """Send a through the layers at these places. An inner list holds those inside a skip connection."""
+    for place in places:
+        a = a + _through(place, a, apply) if isinstance(place, list) else apply(place, a)
+    return a
 
 
 def layer_output(problem: Problem, place: int, a: Tensor, rounding: Exact = EXACT) -> Tensor:

@@ -18,7 +18,7 @@ _PUBLIC_NAMES = {"W": "weights", "b": "biases"}  # of a Dense or Conv layer's pa
 _SYMBOLS = {"delta": "δ", "weights": "∂C/∂W", "biases": "∂C/∂b"}
 _LEGENDS = {
     "blurred": "~ marks a tensor that agrees as far as it can: rounding leaves it fewer than nine digits.",
-    "untested": "An untested tensor is zero, not finite, or decided by rounding. It neither passes nor fails.",
+    "untested": "An untested tensor is zero, not finite, or left to rounding. It neither passes nor fails.",
 }
 
 

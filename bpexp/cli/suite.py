@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from bpexp.backprop.activations import ACTIVATIONS
+from bpexp.backprop.architectures import MODELS
 from bpexp.backprop.inits import INITS
 from bpexp.backprop.layers import NORMS
 from bpexp.backprop.losses import LOSSES, smoothed
