@@ -1,8 +1,8 @@
 """Plug-ins of every kind. Try them:
 
-bpexp check 'plugins=[examples/plugins.py]' activation=silu loss=huber rule=sign_symmetry
-bpexp sweep 'plugins=[examples/plugins.py]' activation=swish swish.beta=0.5,1,2 'seed=range(5)'
-bpexp sweep 'plugins=[examples/plugins.py]' optimizer=adam,lion,muon norm=none,rms lr=0.001,0.01
+bpexp check "plugins=[examples/plugins.py]" activation=silu loss=huber rule=sign_symmetry
+bpexp sweep "plugins=[examples/plugins.py]" activation=swish swish.beta=0.5,1,2 "seed=range(5)"
+bpexp sweep "plugins=[examples/plugins.py]" optimizer=adam,lion,muon norm=none,rms lr=0.001,0.01
 
 Tensors end in the axes [units, rows], or [out, in] for weights. Any axes before those hold separate networks.
 """
@@ -13,8 +13,23 @@ import torch
 from torch import Tensor
 
 import bpexp
+from bpexp.layers import Activate, Dense, LayerNorm, Residual
 
 UNITS, ROWS = -2, -1
+
+
+@bpexp.model("pre_norm")
+class PreNorm:
+    """Residual blocks with the norm in front, as in a transformer. It follows the key `activation`."""
+
+    blocks: int = 2
+    units: int = 32
+
+    def layers(self, outputs: int, activation: str) -> list:
+        def block() -> Residual:
+            return Residual([LayerNorm(), Dense(2 * self.units), Activate(activation), Dense(self.units)])
+
+        return [Dense(self.units), *(block() for _ in range(self.blocks)), LayerNorm(), Dense(outputs)]
 
 
 @bpexp.activation("silu")
@@ -143,6 +158,16 @@ class Muon:
         return x
 
 
+@bpexp.optimizer("normalized")
+class Normalized:
+    """Every step has the length `lr`. That takes the norm of all gradients, so it sees the whole network."""
+
+    def step(self, params: dict, gradient, lr: Tensor, state: dict) -> tuple[dict, dict]:
+        grads = gradient(params)
+        length = torch.stack([g.norm() for g in grads.values()]).norm() + 1e-12
+        return {name: w - lr * grads[name] / length for name, w in params.items()}, state
+
+
 @bpexp.init("signs")
 class Signs:
     """±1 / √in"""
@@ -157,6 +182,25 @@ class Linear:
 
     def factor(self, epoch: int, epochs: int) -> float:
         return 1 - epoch / epochs
+
+
+@bpexp.callback("max_norm")
+class MaxNorm:
+    """Before each epoch, it shortens any unit's incoming weights to the length `limit`."""
+
+    limit: float = 3.0
+
+    def before_epoch(self, run) -> None:
+        for W in run.net.weights:
+            W *= (self.limit / W.norm(dim=1, keepdim=True)).clamp(max=1)
+
+
+@bpexp.metric("weight_norm")
+class WeightNorm:
+    """The length of all weights together."""
+
+    def measure(self, run) -> Tensor:
+        return torch.stack([W.norm() for W in run.net.weights]).norm()
 
 
 @bpexp.metric("margin")

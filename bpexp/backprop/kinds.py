@@ -48,6 +48,8 @@ class Contract:
 
     base: type
     """The built-in class whose place it takes."""
+    samples: str
+    """The function in `config.plugins.samples` that makes its sample uses. It is named, as it needs torch."""
     required: tuple[str, ...]
     """The methods that it must have."""
     optional: tuple[str, ...] = ()
@@ -59,7 +61,7 @@ class Kind:
     registry: Registry[Any]
     key: str | None
     """The key that chooses a run's part of this kind. A metric has none, since it is no part of a run."""
-    contracts: tuple[Contract, ...]
+    contracts: list[Contract]
 
     def __getitem__(self, index: int) -> Any:
         return (self.registry, self.contracts)[index]
@@ -72,25 +74,36 @@ _OF_A_LAYER = ("parameters", "predict", "remember", "fixed", "decayed")
 _OF_AN_OPTIMIZER = ("decoupled", "adaptive", "reach")
 
 KINDS = {
-    "model": Kind(MODELS, "model", (Contract(Architecture, ("layers",)),)),
+    "model": Kind(MODELS, "model", [Contract(Architecture, "model", ("layers",))]),
     "activation": Kind(
-        ACTIVATIONS, "activation", (Contract(Activation, ("forward", "derivative"), ("surrogate",)),)
+        ACTIVATIONS,
+        "activation",
+        [Contract(Activation, "activation", ("forward", "derivative"), ("surrogate",))],
     ),
-    "layer": Kind(NORMS, "norm", (Contract(Norm, ("forward", "backward"), _OF_A_LAYER),)),
+    "layer": Kind(NORMS, "norm", [Contract(Norm, "norm", ("forward", "backward"), _OF_A_LAYER)]),
     "loss": Kind(
-        LOSSES, "loss", (Contract(OnOutputs, ("value", "derivative")), Contract(Loss, ("rows", "delta")))
+        LOSSES,
+        "loss",
+        [
+            Contract(OnOutputs, "loss_on_outputs", ("value", "derivative")),
+            Contract(Loss, "loss", ("rows", "delta")),
+        ],
     ),
-    "rule": Kind(RULES, "rule", (Contract(Rule, ("send_back",), ("approximate", "direct")),)),
+    "rule": Kind(RULES, "rule", [Contract(Rule, "rule", ("send_back",), ("approximate", "direct"))]),
     "optimizer": Kind(
         OPTIMIZERS,
         "optimizer",
-        (
-            Contract(Optimizer, ("update",), ("memories", "clocks", "tick", *_OF_AN_OPTIMIZER)),
-            Contract(WholeOptimizer, ("step",), ("init", "eval_params", *_OF_AN_OPTIMIZER)),
-        ),
+        [
+            Contract(Optimizer, "optimizer", ("update",), ("memories", "clocks", "tick", *_OF_AN_OPTIMIZER)),
+            Contract(
+                WholeOptimizer, "whole_optimizer", ("step",), ("init", "eval_params", *_OF_AN_OPTIMIZER)
+            ),
+        ],
     ),
-    "init": Kind(INITS, "init", (Contract(Init, ("weights",), ("biases",)),)),
-    "schedule": Kind(SCHEDULES, "schedule", (Contract(Schedule, ("factor",)),)),
-    "callback": Kind(CALLBACKS, "callback", (Contract(Callback, ("before_epoch",)),)),
-    "metric": Kind(METRICS, None, (Contract(Metric, ("rows",)), Contract(RunMetric, ("measure",)))),
+    "init": Kind(INITS, "init", [Contract(Init, "init", ("weights",), ("biases",))]),
+    "schedule": Kind(SCHEDULES, "schedule", [Contract(Schedule, "schedule", ("factor",))]),
+    "callback": Kind(CALLBACKS, "callback", [Contract(Callback, "watcher", ("before_epoch",))]),
+    "metric": Kind(
+        METRICS, None, [Contract(Metric, "metric", ("rows",)), Contract(RunMetric, "watcher", ("measure",))]
+    ),
 }

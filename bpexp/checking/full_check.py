@@ -20,8 +20,7 @@ from bpexp.checking.finite_differences import finite_differences
 from bpexp.checking.problem import Block, Problem, Tensors, draw_masks
 from bpexp.checking.reference import Reference, autograd, reference
 from bpexp.checking.result import CheckResult, Diagnosis, tensor_checks
-from bpexp.config.plugins.calls import WrongDerivative
-from bpexp.config.plugins.validation import check_plugin
+from bpexp.config.plugins.validation import wrong_derivatives
 from bpexp.errors import InputError
 from bpexp.training.network import Network
 
@@ -115,11 +114,8 @@ def _result(
 
 def _plugin_faults(problem: Problem) -> Iterator[str]:
     """Yield each wrong derivative as a finding. A plug-in that can't be checked raises `InputError`."""
-    for plugin in problem.plugins:
-        try:
-            check_plugin(plugin, problem.model.output == "linear", problem.model.values)
-        except WrongDerivative as fault:
-            yield str(fault)[0].upper() + str(fault)[1:]
+    for fault in wrong_derivatives(problem.model):
+        yield fault[0].upper() + fault[1:]
 
 
 def describe(problem: Problem) -> str:

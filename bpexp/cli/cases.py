@@ -1,18 +1,15 @@
 """From overrides to a network with a real batch, for `check` and `explain`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from bpexp.backprop.plugins import Plugin
 from bpexp.backprop.structure import Structure
 from bpexp.checking.steps import training_keys
-from bpexp.config.plugins.calls import WrongDerivative
-from bpexp.config.plugins.validation import check_plugin
+from bpexp.config.plugins.validation import Validator
 from bpexp.config.request import Request, make_runs
 from bpexp.config.run_config import Run
 from bpexp.config.schema import Job
@@ -83,13 +80,8 @@ def overridden_keys(overrides: Sequence[str]) -> set[str]:
 
 def make_cases(jobs: Sequence[Job]) -> tuple[list[Case], Request]:
     """Make a case of each job."""
-    request = make_runs(jobs, vet=_require_runnable)
+    request = make_runs(jobs, Validator(wrong_derivatives_pass=True))
     device = "cuda" if request.options.device == "cuda" else "cpu"
     if device == "cuda":
         require_cuda()
     return [Case(run, request.datasets[run.config.data_id], device) for run in request.runs], request
-
-
-def _require_runnable(plugin: Plugin, linear_output: bool, values: dict[str, Any]) -> None:
-    with suppress(WrongDerivative):  # that isn't bad input here: finding it is the purpose
-        check_plugin(plugin, linear_output, values)

@@ -122,7 +122,7 @@ class Options(Configurable):
     histograms: bool | None = setting(None, BOOLEAN, "log histograms; by default, for a single run")
 
 
-KEY_OF_KIND = {kind: "norm" if kind == "layer" else kind for kind in KINDS if kind != "metric"}
+KEY_OF_KIND = {name: kind.key for name, kind in KINDS.items() if kind.key}
 """The key that names a run's part of each kind."""
 
 
@@ -130,7 +130,7 @@ def part_settings(*kinds: str) -> dict[str, list[Setting]]:
     """Those of all registered parts, or of these kinds. Several parts may declare one key."""
     found: dict[str, list[Setting]] = {}
     for kind in kinds or KEY_OF_KIND:
-        for part in KINDS[kind][0].values():
+        for part in KINDS[kind].registry.values():
             for key, each in part.settings.items():
                 found.setdefault(key, []).append(each)
     return found
@@ -147,7 +147,7 @@ def named_parts(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def settings_in_force(values: Mapping[str, Any]) -> dict[str, Setting]:
     """Those of the parts that `values` name, as far as they are registered."""
-    parts = [KINDS[kind][0].get(name) for kind, name in named_parts(values)]
+    parts = [KINDS[kind].registry.get(name) for kind, name in named_parts(values)]
     return {key: each for part in parts if part for key, each in part.settings.items()}
 
 

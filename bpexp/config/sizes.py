@@ -37,11 +37,11 @@ def model_of(config: RunConfig, info: DatasetInfo) -> Model:
 def part_values(config: RunConfig) -> dict[str, Any]:
     """Return the settings of the run's parts that aren't at their defaults."""
     declared = settings_in_force(config.values)
-    return {
-        key: config.values[key]
-        for key in declared
-        if config.values.get(key) not in (None, declared[key].default)
-    }
+    values = {key: value for key, value in config.values.items() if "." in key and key not in declared}
+    for key, setting in declared.items():
+        if config.values.get(key) not in (None, setting.default):
+            values[key] = config.values[key]
+    return values
 
 
 def named_keys(model: str) -> tuple[str, ...]:

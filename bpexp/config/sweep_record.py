@@ -1,5 +1,6 @@
 """What a study remembers of a command."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, Self, TypedDict, cast
 
@@ -86,3 +87,8 @@ class SweepRecord:
         lists["trials"] = tuple(stored.get("trials", ()))
         lists["arms"] = {name: tuple(ids) for name, ids in stored.get("arms", {}).items()}
         return cls(**stored | lists)
+
+
+def varying_keys(rows: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> list[str]:
+    """List those of the keys in which the rows differ."""
+    return [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]

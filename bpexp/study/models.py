@@ -9,13 +9,9 @@ import torch
 from safetensors.torch import save
 
 from bpexp.backprop.outputs import OUTPUTS
-from bpexp.backprop.plugins import PLUGINS
 from bpexp.backprop.structure import Structure
-from bpexp.config.keys import named_parts
-from bpexp.config.plugins.description import format_1_fingerprint
-from bpexp.config.plugins.identity import identify
+from bpexp.config.plugins.stored import stored_model
 from bpexp.config.run_config import RunConfig
-from bpexp.config.sizes import model_of
 from bpexp.errors import InputError
 from bpexp.study.checkpoints import load_checkpoint
 from bpexp.study.datasets import load_info
@@ -26,8 +22,6 @@ from bpexp.training.network import Network
 from bpexp.training.packing import stored_params, unpack
 from bpexp.training.prediction import logits as compute_logits
 from bpexp.training.records import BY_SEED
-
-_PREDICTING = ("model", "activation", "layer")  # the other kinds of part have no hand in a prediction
 
 
 @dataclass(frozen=True)
@@ -61,10 +55,9 @@ def load_model(folder: Folder, entry: Entry) -> Predictor:
     run = entry.plan.runs[entry.place]
     if entry.result.status != "done":
         raise InputError(f"run {run.id} has no usable weights: {entry.result.error}")
-    _require_plugins(run.config)
     info, _ = load_info(folder, run.config.data_id)
     # The rule, the loss and the optimizer have no hand in a prediction, and may be plug-ins that aren't here.
-    model = replace(model_of(run.config, info), rule="backprop", losses=("squared_error",))
+    model = replace(stored_model(run.config, info), rule="backprop", losses=("squared_error",))
     arrays = load_checkpoint(folder.outcome(entry.plan.number), curves=False)[0].arrays
     params = []
     for slot in model.structure.slots:
@@ -82,24 +75,3 @@ def _array(arrays: dict[str, np.ndarray], name: str, structure: Structure) -> np
         return arrays[name]
     _, place, parameter = name.split(".")
     return arrays[f"{parameter}.{structure.numbers[int(place)] - 1}"]
-
-
-def _require_plugins(config: RunConfig) -> None:
-    trained_with = {(kind, name): fingerprint for kind, name, fingerprint in config.plugins}
-    for kind, name in (part for part in named_parts(config.values) if part[0] in _PREDICTING):
-        plugin, fingerprint = PLUGINS.get((kind, name)), trained_with.get((kind, name))
-        if fingerprint and not plugin:
-            raise InputError(
-                f"the run uses the plug-in {name!r}, and a study holds no code.\n"
-                "Name its file: --plugins FILE, or in Python bpexp.load(study, plugins=[FILE])."
-            )
-        if plugin and not fingerprint:
-            raise InputError(
-                f"the run uses the built-in {name!r}, and a plug-in has taken its name.\nLeave that out."
-            )
-        if plugin and fingerprint != identify(plugin, config.values).fingerprint:
-            if kind == "activation" and fingerprint == format_1_fingerprint(plugin):
-                continue
-            raise InputError(
-                f"the plug-in {name!r} has changed since the run trained.\nRestore it, or sweep again."
-            )

@@ -26,7 +26,9 @@ def of_latest_code(sweeps: Sequence[SweepRecord], runs: Sequence[Run]) -> list[R
     """Where one setting has run with several versions of a plug-in, keep the version that was named last."""
 
     def setting(run: Run) -> str:
-        return repr((run.config.data_id, sorted({**run.config.stored, "lr": None}.items())))
+        return repr(
+            (run.config.data_id, sorted({**run.config.stored, **run.config.files, "lr": None}.items()))
+        )
 
     last_named: dict[str, int] = {}
     for number, sweep in enumerate(sweeps):

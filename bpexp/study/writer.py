@@ -18,6 +18,7 @@ from bpexp.data.dataset import Dataset
 from bpexp.errors import InputError, RunError
 from bpexp.study.checkpoints import load_checkpoint, save_checkpoint
 from bpexp.study.continuing import Predecessors
+from bpexp.study.copied_metrics import with_copied_metrics
 from bpexp.study.datasets import save_info
 from bpexp.study.events import EventLog
 from bpexp.study.files import FORMAT, NAMES, Folder, read_json, remove_file, replace_file, write_json
@@ -175,6 +176,8 @@ class StudyWriter:
         return state
 
     def record(self, plan: Plan, progress: Progress) -> None:
+        if progress.results and (plan.log_config.copied_columns or plan.log_config.copied_curves):
+            progress = with_copied_metrics(progress, plan, self.index, self._outcome)
         history = joined(self._histories[plan.number], progress.history)
         self._histories[plan.number] = history
         self._events.append(plan, progress.history, progress.state.last_epochs, progress.results)

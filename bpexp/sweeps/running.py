@@ -59,6 +59,8 @@ class _Sweep:
         self._wanted = {run.id: run for run in request.runs}
         self._measuring = Measuring(request, len(self._wanted))
         self._request = replace(request, plugins=[*request.plugins, *self._measuring.plugins])
+        for note in self._measuring.notes:
+            display.note(note)
         self._command = command
         self._overrides = overrides
         self._display = display
@@ -111,8 +113,6 @@ class _Sweep:
             self._display.note(f"The study has {reused} of this sweep; {to_train:,} to train.")
         if lacking:
             note = f"Training {count(len(lacking), 'finished run')} again, to measure more."
-            if self._measuring.lost:
-                note += f" This drops their {', '.join(sorted(self._measuring.lost))}."
             self._display.note(note)
         return plans
 

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 from bpexp.config.keys import Options
-from bpexp.config.plugins.validation import check_plugin
-from bpexp.config.request import Request, Vet, make_runs
+from bpexp.config.plugins.validation import Validator
+from bpexp.config.request import Request, make_runs
 from bpexp.config.run_config import Run
 from bpexp.config.schema import Job, searched
 from bpexp.data.dataset import Dataset
@@ -56,7 +56,7 @@ class Session:
         self._display = Display(quiet)
         self._load = cache(self._dataset)
         self._jobs: list[Job] = []
-        self._vet: Vet | None = check_plugin
+        self._validator = Validator()
         self.options = Options()
         self.results: dict[Run, Result] = {}
         self.chosen: list[Run] = []
@@ -82,7 +82,7 @@ class Session:
         return [(run, result) for run, result in self.results.items() if result.status == "failed"]
 
     def _request(self, jobs: Sequence[Job]) -> Request:
-        request = make_runs(jobs, self._vet, self._load)
+        request = make_runs(jobs, self._validator, self._load)
         for data in request.datasets.values():
             self._display.note("\n".join(data.info.notes))
         for note in request.notes:
@@ -102,7 +102,6 @@ class Session:
         from bpexp.sweeps.search.rounds import Search  # imports the analysis
 
         search = Search(self._jobs, self._request)
-        self._vet = None  # the rounds use no other plug-ins
         for number, (request, description) in enumerate(search.rounds(), 1):
             self._display.round = f"Round {number}"
             self._display.note(f"Round {number}: {description}.")

@@ -16,6 +16,7 @@ from bpexp.backprop.plugins import PLUGINS
 from bpexp.backprop.structure import is_built_in
 from bpexp.config.completion import complete, require_suitable
 from bpexp.config.keys import checked_keywords, part_settings
+from bpexp.config.plugins.validation import validate
 from bpexp.config.run_config import RunConfig
 from bpexp.engine.threads import Threads
 from bpexp.errors import InputError
@@ -73,7 +74,7 @@ class Fitting:
         key: Hashable,
     ) -> None:
         given = checked_keywords(settings, (*FIT_KEYS, *part_settings("optimizer", "schedule", "loss")))
-        self.config = _config(model, given, count)
+        self.config = validate(_config(model, given, count), model, count, given["engine"] or "auto")
         self._key = key
         self._data = (x, y)
         self._device = x.device

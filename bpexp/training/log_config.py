@@ -36,12 +36,21 @@ class LogConfig:
     """Each one's name, and its fingerprint if it is a plug-in."""
     measured: tuple[Measured, ...] = ()
     """What those of them that have a method `measure` return."""
+    copied_columns: tuple[str, ...] = ()
+    copied_curves: tuple[str, ...] = ()
+    """What a run that is trained again keeps of its earlier result, since the metric's code isn't at hand."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         metrics = tuple((name, fingerprint) for name, fingerprint in stored.get("metrics", ()))
         measured = tuple(Measured(*value) for value in stored.get("measured", ()))
-        return replace(cls(**stored), metrics=metrics, measured=measured)
+        return replace(
+            cls(**stored),
+            metrics=metrics,
+            measured=measured,
+            copied_columns=tuple(stored.get("copied_columns", ())),
+            copied_curves=tuple(stored.get("copied_curves", ())),
+        )
 
     @property
     def names(self) -> list[str]:
@@ -64,7 +73,13 @@ class LogConfig:
                 columns.append(f"train_{name}")
             elif not (is_built_in and name in BY_LAYER):
                 columns += [f"val_{name}", f"test_{name}"]
-        return columns
+        return [*columns, *self.copied_columns]
+
+    @property
+    def curves(self) -> list[str]:
+        """The tags of the curves that its metrics on rows, and those that see the run, have."""
+        on_rows = [f"val/{name}" for name in self.names if name not in self.run_metrics]
+        return [*on_rows, *(value.name for value in self.measured), *self.copied_curves]
 
     def evaluated(self, epochs: int) -> np.ndarray:
         return _marks(self.eval_every, epochs)

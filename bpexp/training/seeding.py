@@ -1,6 +1,5 @@
-"""Torch's own generator, which users' code may draw from. The whole process shares it."""
+"""The seeds for torch's own generator, which users' code may draw from."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -8,9 +7,8 @@ from functools import lru_cache
 
 import torch
 
+from bpexp.config.plugins.seeding import borrowed_generator as borrowed_generator
 from bpexp.streams import Stream, generator
-
-_in_use = threading.RLock()
 
 
 class Purpose(IntEnum):
@@ -26,14 +24,6 @@ class Purpose(IntEnum):
 def torch_seed(seed: int, *position: int) -> int:
     """Return the seed for torch's generator at one position in a run, such as an epoch."""
     return int(generator(seed, Stream.PLUGINS, *position).integers(2**63))
-
-
-@contextmanager
-def borrowed_generator(device: torch.device | None = None) -> Iterator[None]:
-    """Keep bpexp's other threads away from torch's generator, and leave it as it was found."""
-    gpus = [device] if device is not None and device.type == "cuda" else []
-    with _in_use, torch.random.fork_rng(gpus):
-        yield
 
 
 @contextmanager

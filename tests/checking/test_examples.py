@@ -9,8 +9,9 @@ import torch.nn.functional as F
 
 import bpexp
 from bpexp.backprop.plugins import KINDS, PLUGINS
-from bpexp.config.plugins.identity import identify
-from bpexp.config.plugins.validation import check_plugin
+from bpexp.config.compose import compose_jobs
+from bpexp.config.request import make_runs
+from bpexp.sweeps.measuring import Measuring
 
 X = torch.randn(12, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 Y = torch.arange(12) % 3
@@ -26,10 +27,10 @@ def network(*arguments, **settings):
 
 
 def test_there_is_one_of_every_kind_and_each_is_fit_to_train_and_compiles():
-    assert {kind for kind, _ in PLUGINS} == set(KINDS) - {"model", "callback"}
+    assert {kind for kind, _ in PLUGINS} == set(KINDS)
     for plugin in PLUGINS.values():
-        check_plugin(plugin)
-        assert identify(plugin, {}).untraceable is None
+        chosen = f"{KINDS[plugin.kind].key or 'metrics'}={plugin.name}"
+        Measuring(make_runs(compose_jobs([chosen, "engine=native"])), runs=1)  # raises if it isn't
 
 
 def test_swish_and_rms_norm_are_torchs():

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from bpexp.backprop.plugins import Plugin
 from bpexp.checking.full_check import check
-from bpexp.config.plugins.calls import WrongDerivative
+from bpexp.config.plugins.derivatives import WrongDerivative
 from bpexp.config.plugins.validation import check_plugin
 from bpexp.errors import InputError
 from bpexp.training.network import Network
@@ -88,7 +88,6 @@ def test_small_faults_are_found_and_fail_the_check_of_a_network(derivative):
         (torch.tanh_, None, "changed its inputs"),
         (torch.exp, lambda z, a: a.add_(1) - 1, r"changed its inputs \(argument 2\)"),
         (lambda z: z.softmax(-2), None, "isn't elementwise"),
-        (lambda z: z + torch.rand_like(z), None, "draws random numbers"),
         (torch.log, None, "gives nan at z = -0.007|gives -inf at z = 0"),
         (F.silu, lambda z, a: a / z + a * (1 - z.sigmoid()), "gives nan at z = 0"),
         (lambda z: torch.from_numpy(np.tanh(z.numpy())), None, "autograd can't see through"),
@@ -150,7 +149,7 @@ def test_rules():
     check_plugin(plugin("rule", send_back=lambda W, delta, B: B.mT @ delta, approximate=True, direct=True))
     with pytest.raises(InputError, match="mixes up runs"):
         check_plugin(plugin("rule", send_back=lambda W, delta, B: W.mT @ delta / W.norm(), approximate=True))
-    with pytest.raises(InputError, match=r"shape \[2, 4, 6\]"):
+    with pytest.raises(InputError, match=r"shape \[2, 12, 7\]"):
         check_plugin(plugin("rule", send_back=lambda W, delta, feedback: delta, approximate=True))
 
 
@@ -214,10 +213,10 @@ def test_a_wrong_layer_is_told_which_of_its_gradients_is_wrong():
     ("changes", "message"),
     [
         *(
-            ({"parameters": lambda units, name=name: {name: 1.0}}, f"can't have a parameter named '{name}'")
+            ({"parameters": lambda units, name=name: {name: 1.0}}, f"a word for a name.*'{name}'")
             for name in ("m.W", "two words")
         ),
-        ({"parameters": lambda units: {"gain": torch.ones(units)}}, "a number, or a matrix"),
+        ({"parameters": lambda units: {"gain": torch.ones(units)}}, "a number or a matrix"),
         ({"forward": lambda p, z: p.gain * z}, r"must return \(its output, what backward needs\)"),
         ({"forward": lambda p, z: (z - z.mean(-1, keepdim=True), z)}, "mixes up rows"),
         ({"forward": lambda p, z: (z - z.mean(0, keepdim=True), z)}, "mixes up runs"),
@@ -251,8 +250,9 @@ def test_state_kept_on_the_object_is_refused():
             self.t += 1
             return w - lr * g / self.t
 
-    with pytest.raises(InputError, match="keeps something on self"):
-        check_plugin(Plugin("layer", "caching", Caching()))
+    (caching := Plugin("layer", "caching", Caching())).install()
+    with pytest.raises(InputError, match=r"keeps something between calls, in self\.z"):
+        check_plugin(caching)
     with pytest.raises(InputError, match="from call to call"):
         check_plugin(Plugin("optimizer", "counting", Counting()))
 
@@ -267,14 +267,14 @@ def squares(z, y):
         ("optimizer", {"update": lambda w, g, lr: w.sub_(lr * g)}, "changed its inputs"),
         ("optimizer", {"update": lambda w, g, lr: w - lr * g / (g.norm() + 1)}, "mixes up runs"),
         ("optimizer", {"update": lambda w, g, lr: w - lr * g / g.abs()}, "a gradient of 0"),
-        ("optimizer", {"update": lambda w, g, lr: w - lr * torch.randn_like(g)}, "draws random numbers"),
+        ("metric", {"rows": lambda z, y: squares(z, torch.rand_like(y))}, "draws random numbers"),
         ("optimizer", {"update": lambda w, g, lr, m: w, "memories": ("m",)}, r"must return \(w, m\)"),
         ("optimizer", {"update": lambda w, g, lr, m: (w, m), "memories": "m"}, "must be distinct names"),
         ("optimizer", {"update": lambda w, g, lr, m: (w, lr), "memories": ["m"]}, "shape .* for m"),
         ("optimizer", {"update": lambda w, *_: w, "clocks": ["t"], "tick": lambda t: t}, r"return \(t\)"),
-        ("init", {"weights": lambda draws: draws.mT}, r"shape \[5, 4\]"),
+        ("init", {"weights": lambda draws: draws.mT}, r"shape \[12, 4\]"),
         ("init", {"weights": torch.rand_like}, "draws random numbers"),
-        ("init", {"weights": torch.clone, "biases": torch.log}, "biases of the init 'mine' returns NaN"),
+        ("init", {"weights": torch.clone, "biases": torch.log}, "'mine' gives NaN or infinity for biases"),
         ("schedule", {"factor": lambda epoch, epochs: 1 - epoch / 5}, "-0.19.* for epoch=6"),
         ("schedule", {"factor": lambda epoch, epochs: 1 / epoch}, "ZeroDivisionError"),
         ("schedule", {"factor": lambda epoch, epochs: None}, "returned None"),

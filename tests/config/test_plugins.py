@@ -7,8 +7,9 @@ from pytest import approx
 import bpexp
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.plugins import PLUGINS
-from bpexp.config.plugins.identity import identify
+from bpexp.config.compose import compose_jobs
 from bpexp.config.plugins.loading import load_plugins
+from bpexp.config.request import make_runs
 
 TANH = """
 import torch
@@ -88,7 +89,7 @@ def test_a_fingerprint_follows_the_code_that_runs(tmp_path, edit, same):
     for text in (TANH, TANH.replace(*edit)):
         (tmp_path / "mine.py").write_text(text)
         load_plugins(tmp_path / "mine.py")
-        found.append(identify(PLUGINS["activation", "mine"], {}).fingerprint)
+        found.append(make_runs(compose_jobs(["activation=mine"])).runs[0].id)
     assert (found[0] == found[1]) == same
 
 

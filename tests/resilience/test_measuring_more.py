@@ -1,6 +1,8 @@
 """A stored run that lacks what is asked for is trained again, and loses nothing by it."""
 
 import bpexp
+from bpexp.backprop.metrics import METRICS
+from bpexp.backprop.plugins import PLUGINS
 
 GRID = "epochs=12 seed=0,1"
 
@@ -18,15 +20,32 @@ def test_metrics_and_finer_curves_add_up(folder, other, trained):
     assert (folder.rows(), folder.curves()) == (other.rows(), other.curves())
 
 
-def test_a_changed_plugin_is_measured_anew(folder, capsys):
+def test_a_changed_plugin_is_measured_anew(folder):
     def register(factor):
         bpexp.metric("own")(type("Own", (), {"rows": lambda self, z, y: factor * y.sum(-2)}))
 
     for factor in (1, 2):
         register(factor)
         assert folder.sweep(f"{GRID} metrics=[own]").runs.test_own.tolist() == [factor] * 2
-    folder.sweep(f"{GRID} metrics=[nll]", quiet=False)
-    assert "This drops their own." in capsys.readouterr().err
+
+
+def test_a_plugins_values_stay_without_its_code(folder):
+    bpexp.metric("top")(type("Top", (), {"rows": lambda self, z, y: z.amax(-2)}))
+    measure = staticmethod(lambda run: {"size": run.net.weights[0].norm(), "first": run.net.weights[0][0]})
+    bpexp.metric("weights")(type("Weights", (), {"measure": measure}))
+
+    def values(study):
+        curves = [study.curves(study.runs.id, tag) for tag in ("val/top", "size", "first")]
+        logged = {key: points for key, points in folder.curves().items() if key[1] in ("val/top", "size")}
+        points = [(list(epochs), y.tolist()) for curve in curves for epochs, y in curve.values()]
+        return study.runs[["val_top", "test_top", "size"]].to_dict(), points, logged
+
+    first = values(folder.sweep(f"{GRID} metrics=[top,weights] eval_every=4"))
+    for name in ("top", "weights"):
+        del PLUGINS["metric", name], METRICS[name]
+    for more in ("metrics=[ece] eval_every=4", "metrics=[nll] eval_every=2"):
+        study = folder.sweep(f"{GRID} {more}")
+        assert values(study) == first and study.runs.test_ece.notna().all()
 
 
 def test_a_metric_that_raises_costs_a_finished_run_nothing(folder, capsys, monkeypatch):

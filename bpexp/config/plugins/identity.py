@@ -1,111 +1,101 @@
-"""A plug-in's identity: its traced graph with its constants, or else its text."""
+"""A plug-in's identity: its traced graphs at the run's own sizes, or else its text and its results."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from bpexp.backprop.parts import Parameters
-from bpexp.backprop.plugins import KINDS, Plugin
-from bpexp.config.plugins.description import describe_all
+from bpexp.backprop.plugins import Plugin
+from bpexp.config.plugins.description import describe_with_files
+from bpexp.config.plugins.foreign import mapped
+from bpexp.config.plugins.loading import existing
+from bpexp.config.plugins.promises import seeded_results
+from bpexp.config.plugins.samples import Sample
 from bpexp.config.run_config import RANDOM, UNTRACEABLE
-from bpexp.engine.tracing import Untraceable, trace
-
-_UNITS, _ROWS = 5, 7
+from bpexp.engine.graph import Graph
+from bpexp.engine.loops import Loop, one_run_at_a_time
+from bpexp.engine.tracing import Untraceable
 
 
 @dataclass(frozen=True)
-class PluginIdentity:
+class Identity:
     fingerprint: str
     untraceable: str | None
-    """The op that keeps a step with this plug-in from being compiled."""
+    """Which code keeps a step from being compiled, and why."""
 
 
-def identify(plugin: Plugin, values: Mapping[str, Any]) -> PluginIdentity:
-    part = KINDS[plugin.kind][0][plugin.name]({**values, "output": "sigmoid"})
-    optional = () if plugin.kind == "layer" else plugin.contract.optional
-    flags = [getattr(part, name) for name in optional if not callable(getattr(part, name))]
-    shapes, use = _USES[plugin.kind]
-    outside_the_step, op = plugin.kind in ("init", "schedule"), None
-
-    def function(matrices: dict[str, Any]) -> dict[str, Any]:
-        return {f"result {i}": result for i, result in enumerate(use(part, *matrices.values()))}
-
-    if plugin.kind == "layer":
-        flags.append(
-            {name: torch.as_tensor(first).tolist() for name, first in part.parameters(_UNITS).items()}
-        )
-    if not outside_the_step:
+def identify(samples: Iterable[Sample], dtype: torch.dtype, declared: Any = None) -> Identity:
+    """Make one fingerprint of the samples, and of what else has been `declared`."""
+    facts = [declared]
+    untraceable = None
+    draws = False
+    for sample in samples:
+        facts.append(mapped(_rounded, sample.facts))
+        results, sample_draws = seeded_results(sample, sample.inputs)
         try:
-            graph = trace(function, {str(i): (shape, torch.float64) for i, shape in enumerate(shapes)})
-            return PluginIdentity(
-                _hash(flags, graph.text(), _shapes_seen(plugin, values, graph.reads_shapes)), None
-            )
-        except Untraceable as error:
-            op = str(error)
-    # Its results count too, to 6 digits, which machines agree on: it may read its constants from anywhere.
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        state = torch.default_generator.manual_seed(0).get_state()
-        matrices = {str(i): _sample(shape, i) for i, shape in enumerate(shapes)}
-        results = [
-            f"{x:.6g}"
-            for each in function(matrices).values()
-            for x in torch.as_tensor(each).flatten().tolist()
-        ]
-        draws = not torch.equal(state, torch.get_rng_state())
-    return PluginIdentity(
-        _hash(flags, describe_all(plugin.instance(values)), results)
-        + UNTRACEABLE * bool(op)
-        + RANDOM * draws,
-        op,
+            if sample.compiled and sample_draws:
+                raise Untraceable("the random numbers that it draws")
+            graph = _graph(sample, dtype) if sample.compiled else None
+        except Untraceable as cause:
+            graph = None
+            untraceable = untraceable or f"{sample.code.title} can't be compiled, because of {cause}"
+        draws |= sample_draws
+        if graph:
+            facts.append(graph.text())
+        else:  # its results count too, since it may read its constants from anywhere
+            facts.append(mapped(_rounded, results))
+        if not graph or graph.reads_shapes:  # for another number of rows it may do something else
+            facts.append(describe_with_files(sample.code.part, sample.code.files))
+    fingerprint = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    if untraceable:
+        fingerprint += UNTRACEABLE
+    if draws:
+        fingerprint += RANDOM
+    return Identity(fingerprint, untraceable)
+
+
+def declarations(plugin: Plugin, values: Mapping[str, Any]) -> list[Any]:
+    """Return what the samples don't show: a plug-in's flags, and the content of its files."""
+    part = plugin.instance(values)
+    declared: list[Any] = []
+    for name in plugin.contract.optional:
+        if hasattr(part, name) and not callable(getattr(part, name)):
+            declared.append((name, getattr(part, name)))
+    for key, path in plugin.files(values).items():
+        declared.append((key, _digest(existing(path))))
+    return declared
+
+
+def _graph(sample: Sample, dtype: torch.dtype) -> Graph:
+    """Trace the sample as an engine would, which compares the graph with a direct call."""
+    if not sample.inputs:
+        return Graph()
+
+    def function(given: dict[str, Any]) -> Mapping[str, Any]:
+        results = sample.use(sample.code.call, given)
+        return {f"result {number}": result for number, result in enumerate(results.values())}
+
+    inputs = {name: tensor.to(dtype) for name, tensor in sample.inputs.items()}
+    if sample.stacked:
+        return Loop(function, inputs).trace({})
+    return Loop(one_run_at_a_time(function), {name: matrix[None] for name, matrix in inputs.items()}).trace(
+        {}
     )
 
 
-def _shapes_seen(plugin: Plugin, values: Mapping[str, Any], reads_shapes: bool) -> list[str]:
-    """One that looks at its tensors' shapes may do otherwise for other shapes, so its code counts too."""
-    return describe_all(plugin.instance(values)) if reads_shapes else []
+def _rounded(tensor: Tensor) -> str:
+    """Digest a tensor to 7 digits of its largest entry, which different machines agree on."""
+    array = tensor.double().nan_to_num().numpy()
+    largest = np.abs(array).max(initial=1e-300)
+    digits = np.rint(array / largest * 1e7).astype(np.int64)
+    return f"{array.shape} {largest:.8g} {hashlib.sha256(digits.tobytes()).hexdigest()}"
 
 
-def _hash(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-
-
-def _sample(shape: tuple[int, int], number: int) -> torch.Tensor:
-    values = torch.linspace(-4.6, 4.7, shape[0] * shape[1], dtype=torch.float64).sinh().view(1, *shape)
-    return values if number == 0 else (number * values).sin().abs()
-
-
-def _layer(layer: Any, z: Any, e: Any, column: Any) -> list[Any]:
-    firsts = {name: torch.as_tensor(first, dtype=z.dtype) for name, first in layer.parameters(_UNITS).items()}
-    p = Parameters(
-        {
-            name: (column if first.ndim == 0 else z.new_ones((1, *first.shape)) * first) * (i + 2)
-            for i, (name, first) in enumerate(firsts.items())
-        }
-    )
-    y, saved = layer.forward(p, z)
-    e_in, grads = layer.backward(p, saved, e)
-    return [y, e_in, *(grads[name] for name in firsts)]
-
-
-def _optimizer(optimizer: Any, w: Any, g: Any, lr: Any, memory: Any, clock: Any) -> list[Any]:
-    memories = [memory * (i + 2) for i in range(len(optimizer.memories))]
-    clocks = optimizer.tick(*(clock * (i + 2) for i in range(len(optimizer.clocks))))
-    new = optimizer.update(w, g, lr, *memories, *clocks)
-    return [*(new if isinstance(new, tuple | list) else [new]), *clocks]
-
-
-_BATCH, _W = (_UNITS, _ROWS), (_UNITS, 4)
-_USES: dict[str, tuple[list[tuple[int, int]], Callable[..., list[Any]]]] = {
-    "activation": ([_BATCH], lambda unit, z: [a := unit.forward(z), unit.derivative(z, a)]),
-    "layer": ([_BATCH, _BATCH, (_UNITS, 1)], _layer),
-    "loss": ([_BATCH, _BATCH], lambda loss, z, y: [loss.rows(z, y), loss.delta(z, y)]),
-    "rule": ([_W, _BATCH, _W, (4, _ROWS)], lambda rule, *tensors: [rule.send_back(*tensors)]),
-    "optimizer": ([_W, _W, (1, 1), _W, (1, 1)], _optimizer),
-    "init": ([_W, (_UNITS, 1)], lambda init, W, b: [init.weights(W[0]), init.biases(b[0])]),
-    "schedule": ([], lambda schedule: [schedule.factor(epoch, 100) for epoch in range(100)]),
-    "metric": ([_BATCH, _BATCH], lambda metric, z, y: [metric.rows(z, y)]),
-}
-"""For each kind: the shapes of some matrices, and everything that a part computes from them."""
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

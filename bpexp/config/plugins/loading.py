@@ -11,6 +11,8 @@ from typing import Any
 from bpexp.backprop.plugins import KINDS, PLUGINS
 from bpexp.errors import InputError
 
+_PACKAGE = Path(__file__).parents[2]
+
 _imported: dict[Path, set[str]] = {}
 """By file, the user's modules that it was the first to import."""
 
@@ -54,11 +56,15 @@ def load_plugins(paths: str | Path | Iterable[str | Path] | None) -> None:
 
 
 def describe(error: BaseException, file: str | None = None) -> str:
-    """The error, and the last line of the user's `file` that led to it: by default, the first file called."""
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    own = [frame for frame in frames if frame.filename == (file or frames[0].filename)]
-    where = f"\n  at {Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line}" if own else ""
-    return f"{type(error).__name__}: {error}{where}"
+    """Give the error, and the last line of the user's `file` that led to it: by default, the first called."""
+    text = f"{type(error).__name__}: {error}"
+    frames = traceback.extract_tb(error.__traceback__)
+    outside = [frame.filename for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)]
+    file = file or next(iter(outside), None)
+    for frame in reversed(frames):
+        if frame.filename == file:
+            return f"{text}\n  at {Path(frame.filename).name}, line {frame.lineno}: {frame.line}"
+    return text
 
 
 def is_users(module: object) -> bool:
