@@ -128,6 +128,18 @@ def test_a_plugin_metric_goes_to_the_workers(dask, folder):
     assert study.runs.test_twice.tolist() == [2]
 
 
+def test_a_callback_and_a_metric_of_the_run_go_to_the_workers(dask, folder, other):
+    def shrink(self, run):
+        run.state["calls"] = run.state.get("calls", 0) + 1
+        run.net.weights[0].mul_(1 - 0.1 / run.state["calls"])
+
+    bpexp.callback("shrink")(type("Shrink", (), {"before_epoch": shrink}))
+    bpexp.metric("size")(type("Size", (), {"measure": lambda self, run: run.net.weights[0].norm()}))
+    grid = "callback=shrink metrics=[size] epochs=4 seed=0,1"
+    study = folder.sweep(f"{grid} cluster={dask.address}")
+    assert study.runs.equals(other.sweep(grid).runs) and study.runs["size"].min() > 0
+
+
 def test_more_epochs_go_on_from_the_stored_runs(dask, folder, other, monkeypatch):
     other.sweep(GRID)
     folder.sweep(f"{GRID} epochs=5")
