@@ -82,8 +82,7 @@ def _prepare(
 ) -> tuple[Fitting, Network, np.ndarray | None]:
     """Check all arguments, before any training."""
     net = net.with_dropout(checked("dropout", settings.get("dropout", 0.0)))
-    model = net.model(settings["loss"])
-    params = net.tensors()
+    model, params = net.unpacked(settings["loss"])
     require_separate(net.params)
     x = as_inputs(x, model, first_tensor(params))
     y = as_targets(y, len(x), model, x)

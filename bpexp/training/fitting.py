@@ -33,6 +33,7 @@ FIT_KEYS = (
 )
 _MOST_CACHED = 8
 _MOST_CACHED_VALUES = 1 << 22  # of one loop's data and weights
+_RECOMPILED_AT = (10, 100, 1000, 10_000, 100_000)  # uses: a loop that is called often is worth faster code
 
 _cache: OrderedDict[Hashable, "Fitting"] = OrderedDict()
 
@@ -76,6 +77,7 @@ class Fitting:
         given = checked_keywords(settings, (*FIT_KEYS, *part_settings("optimizer", "schedule", "loss")))
         self.config = validate(_config(model, given, count), model, count, given["engine"] or "auto")
         self._key = key
+        self._uses = 1
         self._data = (x, y)
         self._device = x.device
         self._threads = Threads(torch.get_num_threads())
@@ -135,6 +137,9 @@ class Fitting:
             table.copy_(rows)
         for tensor in self.loop.stack.state.optimizer.values():
             tensor.zero_()
+        self._uses += 1
+        if self._uses in _RECOMPILED_AT:
+            self.loop.scan.expect(self._uses * self.config.epochs * self.loop.batches.steps)
 
     def _copy_in(self, params: list[Tensors]) -> None:
         for held, p in zip(self._params, params, strict=True):

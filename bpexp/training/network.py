@@ -155,8 +155,7 @@ class Network:
 
     def gradients(self, x: Any, y: Any, loss: str = "cross_entropy") -> Gradients:
         """Do one backward pass. y is [rows, outputs], or a class index for each row."""
-        params = self.tensors()
-        model = replace(self._model, losses=(loss,))
+        model, params = self.unpacked(loss)
         x = self._inputs(x, params)
         y = as_targets(y, len(x), model, x)
         z, layers = watch_gradients(model, params, x.mT, y.mT)
@@ -174,7 +173,7 @@ class Network:
         """Return an `nn.Sequential` with a copy of the weights, which gives the same outputs."""
         from bpexp.training.torch_reference import sequential  # torch.nn is slow to import
 
-        return sequential(self.model(), self.tensors())
+        return sequential(*self.unpacked())
 
     @property
     def weights(self) -> list[Tensor]:
@@ -223,8 +222,12 @@ class Network:
 
     def model(self, loss: str = "squared_error") -> Model:
         """Return the network without its weights."""
-        self.tensors()
-        return replace(self._model, losses=(loss,))
+        return self.unpacked(loss)[0]
+
+    def unpacked(self, loss: str = "squared_error") -> tuple[Model, list[Tensors]]:
+        """Return the model and its `tensors`."""
+        params = self.tensors()
+        return replace(self._model, losses=(loss,)), params
 
     def tensors(self) -> list[Tensors]:
         """Return `params`, checked, and all in the dtype and on the device of the first of them."""
@@ -237,8 +240,8 @@ class Network:
                 like = params[-1][name] = as_tensor(p[name], name, like)
         if self._misfit(params):
             self._follow_sizes(params)
-        if misfit := self._misfit(params):
-            raise InputError(misfit)
+            if misfit := self._misfit(params):
+                raise InputError(misfit)
         return params
 
     def assign(self, params: Sequence[Tensors]) -> None:

@@ -23,8 +23,7 @@ class _Predicting(NamedTuple):
 
 def logits(config: RunConfig, net: Network, x: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> Tensor:
     """Return [rows, outputs] for x [rows, features]."""
-    model = net.model()
-    params = net.tensors()
+    model, params = net.unpacked()
     like = first_tensor(params)
     outputs = model.sizes[-1]
     if len(x) == 0:

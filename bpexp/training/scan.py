@@ -44,6 +44,10 @@ class Scan(Generic[Carry, Inputs]):
             self._by_name.inputs = map_tensors(lambda _: _PLACEHOLDER, inputs)
         return self._loop, leaves(inputs, "inputs")
 
+    def expect(self, steps: int) -> None:
+        """Have the engine prepare it anew, now that so many steps are expected."""
+        self._loop = Loop(self._loop.function, self._loop.held, steps)
+
 
 class _ByName:
     """The function as an engine calls it."""
