@@ -53,8 +53,8 @@ class Configurable:
     def __init_subclass__(cls) -> None:
         declared = {key: value for key, value in vars(cls).items() if isinstance(value, Setting)}
         cls.settings = cls.settings | declared
-        for key, each in declared.items():
-            setattr(cls, key, each.default)
+        for key, declaration in declared.items():
+            setattr(cls, key, declaration.default)
 
     def __init__(self, values: Mapping[str, Any] = {}) -> None:
         vars(self).update({key: values[key] for key in self.settings if values.get(key) is not None})

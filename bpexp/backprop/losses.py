@@ -15,7 +15,7 @@ class Loss(Configurable):
         self.output: Output = OUTPUTS[values["output"]]()
 
     def rows(self, z: Tensor, y: Tensor) -> Tensor:
-        """[rows]"""
+        """Return each row's loss, as [rows]."""
         raise NotImplementedError
 
     def delta(self, z: Tensor, y: Tensor) -> Tensor:
@@ -58,7 +58,9 @@ class Chosen(Loss):
     """The loss that `index` picks, so that networks with different losses can share one traced graph."""
 
     def __init__(self, losses: Sequence[Loss], index: Tensor) -> None:
-        self.losses, self.index, self.output = losses, index, losses[0].output
+        self.losses = losses
+        self.index = index
+        self.output = losses[0].output
 
     def rows(self, z: Tensor, y: Tensor) -> Tensor:
         return self._pick(lambda loss: loss.rows(z, y).unsqueeze(UNITS)).squeeze(UNITS)

@@ -36,23 +36,23 @@ class NegativeLogLikelihood(Metric):
 
 
 def is_right(z: Tensor, label: Tensor, classes: Tensor) -> Tensor:
-    """[1, rows]: whether the first of the largest outputs is the label's. `classes` counts from 0."""
+    """Tell for each row whether the first of the largest outputs is its label's. `classes` counts from 0."""
     first = classes.where(z == z.amax(UNITS, keepdim=True), z.shape[UNITS]).amin(UNITS, keepdim=True)
     return (first == label).to(z.dtype)
 
 
 def labels_right(a: Tensor, y: Tensor) -> Tensor:
-    """[1, rows]: the share of a row's labels, each 0 or 1, that its outputs are nearer to than not."""
+    """Return the share of a row's labels, each 0 or 1, that its outputs are nearer to than not."""
     return ((a > 0.5).to(y.dtype) == y).double().mean(UNITS, keepdim=True)
 
 
 def squared_miss(a: Tensor, y: Tensor, unit: Tensor) -> Tensor:
-    """[1, rows]: the mean squared error of the outputs a, where 1 stands for each target's `unit`."""
+    """Return each row's mean squared error, where 1 stands for each target's `unit`."""
     return ((a - y) * unit).square().mean(UNITS, keepdim=True)
 
 
 def overconfidence(output: Output, z: Tensor, right: Tensor, bins: Tensor) -> Tensor:
-    """[bins, rows]: the answer's probability less `right`, in that probability's bin. `bins` counts from 1.
+    """Put each answer's probability less `right` into that probability's bin. `bins` counts from 1.
 
     The expected calibration error (ECE) is Σ over the bins of |the mean over all rows|.
     """
@@ -61,21 +61,21 @@ def overconfidence(output: Output, z: Tensor, right: Tensor, bins: Tensor) -> Te
 
 
 def moments(a: Tensor) -> tuple[Tensor, Tensor]:
-    """[1, rows] each: the mean of a and of a² over a layer's units."""
+    """Return each row's mean of a and of a² over a layer's units."""
     a = a.double()
     return a.mean(UNITS, keepdim=True), a.square().mean(UNITS, keepdim=True)
 
 
 def dot(u: Mapping[str, Tensor], v: Mapping[str, Tensor]) -> Tensor:
-    """[1, 1]: of two vectors that have an entry for every parameter."""
+    """Return the dot product of two vectors that have an entry for every parameter."""
     total: Any = sum((u[name] * v[name]).sum((UNITS, ROWS), keepdim=True) for name in u)
     return total
 
 
 def noise_scale(mean_square: Tensor, mean: Mapping[str, Tensor], size: int, rows: int) -> Tensor:
-    """tr Σ / ‖G‖² (McCandlish et al., 2018), where rows' gradients have the mean G and the covariance Σ.
+    """Return tr Σ / ‖G‖² (McCandlish et al., 2018), where rows' gradients have mean G and covariance Σ.
 
-    From the gradients g of batches of `size` that share out the `rows`: the mean of ‖g‖², and the mean of g.
+    It takes the mean of ‖g‖² and the mean of g, over the batches of `size` that share out the `rows`.
     """
     return size * (rows - 1) / (rows - size) * (mean_square / dot(mean, mean) - 1)
 
@@ -83,7 +83,7 @@ def noise_scale(mean_square: Tensor, mean: Mapping[str, Tensor], size: int, rows
 def lanczos_step(
     v: Mapping[str, Tensor], Hv: Mapping[str, Tensor], before: Mapping[str, Tensor], beta: Tensor
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """α, the next β and the next unit vector, from v and the one `before` it.
+    """Return α, the next β and the next unit vector, from v and the one `before` it.
 
     The tridiagonal matrix of all α and β has, after a few dozen steps, the extreme eigenvalues of H.
     """

@@ -29,7 +29,7 @@ class Layer(Configurable):
         raise NotImplementedError
 
     def backward(self, p: Parameters, saved: Any, e: Tensor, /) -> tuple[Tensor, Tensors]:
-        """From ∂C/∂ of the layer's output, return ∂C/∂ of its input and of each of its parameters."""
+        """Take ∂C/∂ of the layer's output, and return ∂C/∂ of its input and of each of its parameters."""
         raise NotImplementedError
 
     def remember(self, p: Parameters, saved: Any, /) -> Tensors:

@@ -54,5 +54,5 @@ class Cosine(Schedule):
 
 
 def warmed_up(elapsed: Tensor, warmup: Tensor) -> Tensor:
-    """A further factor, step by step. `elapsed` is in epochs, and includes the step being taken."""
+    """Return a further factor, step by step. `elapsed` is in epochs, and includes the step being taken."""
     return (elapsed / warmup).clamp(max=1)

@@ -32,7 +32,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         return self._labels.inverse_transform(outputs)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[rows, classes], in the order of `classes_`."""
+        """Return [rows, classes], in the order of `classes_`."""
         outputs = self._outputs(X)
         return np.hstack([1 - outputs, outputs]) if self.n_outputs_ == 1 else outputs
 

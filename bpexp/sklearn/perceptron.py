@@ -6,7 +6,7 @@ Random numbers are drawn in scikit-learn's order, so a `random_state` gives the 
 import warnings
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -28,6 +28,16 @@ _OUTPUT_NAMES = {"identity": "linear", "logistic": "sigmoid", "softmax": "softma
 _LOWEST_RATE = 1e-6  # of learning_rate="adaptive"
 
 
+class _Rows(NamedTuple):
+    X: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray | None
+
+    def take(self, rows: np.ndarray) -> "_Rows":
+        weights = None if self.weights is None else self.weights[rows]
+        return _Rows(self.X[rows], self.targets[rows], weights)
+
+
 class Perceptron(Hyperparameters, BaseEstimator):
     coefs_: list[np.ndarray]
     intercepts_: list[np.ndarray]
@@ -38,13 +48,13 @@ class Perceptron(Hyperparameters, BaseEstimator):
         return self._fit(X, y, sample_weight, partial=False)
 
     def to_network(self) -> Network:
-        """A `bpexp.Network` with a copy of the weights."""
+        """Return a `bpexp.Network` with a copy of the weights."""
         check_is_fitted(self, "coefs_")
         names = ACTIVATION_NAMES[self.activation], _OUTPUT_NAMES[self.out_activation_]
         return Network.from_weights([W.T for W in self.coefs_], self.intercepts_, *names)
 
     def _encoded(self, X: Any, y: Any, fresh: bool, classes: Any) -> tuple[np.ndarray, np.ndarray]:
-        """X, and the targets as [rows, outputs]. If `fresh`, it sets `out_activation_`."""
+        """Return X, and the targets as [rows, outputs]. If `fresh`, it sets `out_activation_`."""
         raise NotImplementedError
 
     def _score(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> float:
@@ -60,7 +70,8 @@ class Perceptron(Hyperparameters, BaseEstimator):
             raise InputError("partial_fit takes one epoch, so it can't have early_stopping=True")
         fresh = not (hasattr(self, "coefs_") and (partial or self.warm_start))
         X, targets = self._encoded(X, y, fresh, classes)
-        weights, random = _weights(sample_weight, len(X)), check_random_state(self.random_state)
+        training = _Rows(X, targets, _weights(sample_weight, len(X)))
+        random = check_random_state(self.random_state)
         sizes = self._sizes(X.shape[1], targets.shape[1])
         if fresh:
             self._start(sizes, X.dtype, random)
@@ -70,37 +81,43 @@ class Perceptron(Hyperparameters, BaseEstimator):
         if fresh or not partial:
             self._memories: dict[str, np.ndarray] = {}
             self._rate = float(self.learning_rate_init)
-
         self._best: Network | None = None  # of this call: without a new best, it keeps its last weights
+
         held_out = None
         if self.early_stopping:
-            rows = self._split(targets, random)
-            parts = [(X[own], targets[own], None if weights is None else weights[own]) for own in rows]
-            (X, targets, weights), held_out = parts
-        x, wanted = (as_tensor(values, "X and y", net.weights[0]) for values in (X, targets))
+            training, held_out = (training.take(rows) for rows in self._split(targets, random))
+        x = as_tensor(training.X, "X", net.weights[0])
+        wanted = as_tensor(training.targets, "y", x)
         loss = "squared_error" if self.out_activation_ == "identity" else "cross_entropy"
-        with new_fitting(self, net, loss, x, wanted, weights) as fitting:
+        with new_fitting(self, net, loss, x, wanted, training.weights) as fitting:
             restore_optimizer(fitting, self._memories)
             stopped = self._train(fitting, net, held_out, random, 1 if partial else int(self.max_iter))
             self._memories = optimizer_state(fitting)
-        net = self._best or net if self.early_stopping else net
-        self.coefs_, self.intercepts_ = [W.numpy().T for W in net.weights], [b.numpy() for b in net.biases]
-        if not all(np.isfinite(values).all() for values in self.coefs_ + self.intercepts_):
-            raise InputError("training gave non-finite weights. Scale the data, or lower learning_rate_init.")
+
+        self._keep(self._best or net)
         if not (stopped or partial):
             message = f"Maximum iterations ({self.max_iter}) reached before convergence. Raise max_iter."
             warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=3)
         return self
 
+    def _keep(self, net: Network) -> None:
+        self.coefs_ = [W.numpy().T for W in net.weights]
+        self.intercepts_ = [b.numpy() for b in net.biases]
+        if not all(np.isfinite(values).all() for values in self.coefs_ + self.intercepts_):
+            raise InputError("training gave non-finite weights. Scale the data, or lower learning_rate_init.")
+
     def _start(self, sizes: list[int], dtype: np.dtype, random: np.random.RandomState) -> None:
-        """Glorot and Bengio's normalised uniform weights, and biases from the same range."""
-        self.coefs_, self.intercepts_ = [], []
+        """Draw Glorot and Bengio's normalised uniform weights, and biases from the same range."""
+        self.coefs_ = []
+        self.intercepts_ = []
         for inputs, units in pairwise(sizes):
             bound = np.sqrt((2 if self.activation == "logistic" else 6) / (inputs + units))
             draws = random.uniform(-bound, bound, (inputs + 1, units)).astype(dtype)
             self.coefs_.append(draws[:-1])
             self.intercepts_.append(draws[-1])
-        self.n_layers_, self.n_outputs_, self.t_ = len(sizes), sizes[-1], 0
+        self.n_layers_ = len(sizes)
+        self.n_outputs_ = sizes[-1]
+        self.t_ = 0
         self.loss_curve_: list[float] = []
         self.best_loss_: Any = None
         self.validation_scores_: Any = None
@@ -170,7 +187,8 @@ class Perceptron(Hyperparameters, BaseEstimator):
     def _slow(self) -> bool:
         """Go on at a lower rate, if that is what is to follow a plateau."""
         if slower := (self.solver, self.learning_rate) == ("sgd", "adaptive") and self._rate > _LOWEST_RATE:
-            self._rate, self._stale = self._rate / 5, 0
+            self._rate /= 5
+            self._stale = 0
         return slower
 
     def _loss_fell(self) -> bool:
@@ -184,7 +202,8 @@ class Perceptron(Hyperparameters, BaseEstimator):
         best = -np.inf if self.best_validation_score_ is None else self.best_validation_score_
         self.validation_scores_ = [*(self.validation_scores_ or ()), score]
         if score > best:
-            self.best_validation_score_, self._best = score, deepcopy(net)
+            self.best_validation_score_ = score
+            self._best = deepcopy(net)
         return score >= best + self.tol
 
 

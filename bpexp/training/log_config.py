@@ -90,7 +90,7 @@ class LogConfig:
         return _marks(2 ** max(math.ceil(math.log2(epochs / 10)), 0) if every is None else every, epochs)
 
     def due(self, tag: str, epochs: int) -> np.ndarray:
-        """The epochs at which a run of this length may have a point on that curve."""
+        """Return the epochs at which a run of this length may have a point on that curve."""
         family, _, member = tag.partition("/")
         if not member:
             return self.evaluated(epochs) if any(value.name == tag for value in self.measured) else _NEVER
@@ -102,17 +102,17 @@ class LogConfig:
         return _NEVER if family in HISTOGRAMS and not self.histograms else self.diagnosed(epochs)
 
     def covers(self, other: Self, epochs: int, of: int | None = None) -> bool:
-        """Whether a run of this length has the curves that `other` gives to those epochs, `of` so many."""
+        """Tell whether a run of this length has all the points that `other` gives a run `of` so many."""
         needs = (other.evaluated(of or epochs), other.diagnosed(of or epochs))
         has = (self.evaluated(epochs), self.diagnosed(epochs))
         return (
             set(other.metrics) <= set(self.metrics)
             and other.histograms <= self.histograms
-            and all(np.isin(due[due <= epochs], own).all() for due, own in zip(needs, has, strict=True))
+            and all(np.isin(due[due <= epochs], logged).all() for due, logged in zip(needs, has, strict=True))
         )
 
     def can_follow(self, earlier: Self, start: int, epochs: int) -> bool:
-        """Whether a run of `start` epochs under `earlier` has measured all that this one would have."""
+        """Tell whether a run of `start` epochs under `earlier` has measured all that this one would have."""
         same_checks = (self.check, self.check_every) == (earlier.check, earlier.check_every)
         return same_checks and earlier.covers(self, start, of=epochs)
 
@@ -152,7 +152,7 @@ def next_after(epoch: int, marks: np.ndarray) -> float:
 
 @lru_cache(64)
 def _marks(every: int | str, epochs: int) -> np.ndarray:
-    """The multiples of `every`, or epochs evenly spaced on a log axis; and the first epoch and the last."""
+    """Return the multiples of `every`, or epochs evenly spaced on a log axis, with the first and the last."""
     if isinstance(every, str):
         powers = np.arange(_POINTS_A_DECADE * math.log10(epochs)) / _POINTS_A_DECADE
         return np.union1d((10**powers).round().astype(int), [0, 1, epochs])
