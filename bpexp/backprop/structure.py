@@ -4,8 +4,8 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any, Self
+from functools import cache, cached_property, lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -65,9 +65,12 @@ class Structure:
         if not self.heads:
             raise InputError("no layer of the model has a parameter to train")
 
-    @classmethod
-    def of_chain(cls, chain: Chain, values: Mapping[str, Any] = {}) -> Self:
-        return cls(chain.layers(values), chain.sizes[:1], chain)
+    @staticmethod
+    def of_chain(chain: Chain, values: Mapping[str, Any] = {}) -> "Structure":
+        """Lay a perceptron out. Many runs share one, unless it has a norm, which may be a plug-in."""
+        if chain.norm == "none":
+            return _of_plain_chain(chain)
+        return Structure(chain.layers(values), chain.sizes[:1], chain)
 
     @cached_property
     def heads(self) -> list[Slot]:
@@ -184,6 +187,11 @@ class Structure:
             cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
             raise InputError(f"{_title(layer, place)}, given rows of shape {list(shape)}: {cause}") from error
         return Slot(layer, place, shape, output_shape, {name: tuple(params[name].shape) for name in params})
+
+
+@lru_cache(256)
+def _of_plain_chain(chain: Chain) -> Structure:
+    return Structure(chain.layers(), chain.sizes[:1], chain)
 
 
 def is_built_in(layer: Any) -> bool:

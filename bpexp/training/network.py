@@ -17,7 +17,7 @@ from bpexp.backprop.outputs import OUTPUTS
 from bpexp.backprop.parts import Parameters, Tensors
 from bpexp.backprop.structure import Structure, first_parameters
 from bpexp.config.completion import require_mup_init
-from bpexp.config.keys import checked_keywords, part_settings
+from bpexp.config.keys import checked, checked_keywords, part_settings
 from bpexp.errors import InputError
 from bpexp.training.arguments import as_inputs, as_targets, as_tensor
 from bpexp.training.first_weights import add_feedback, first_weights
@@ -352,6 +352,7 @@ def _perceptron(
     activations = (activation,) * depth if isinstance(activation, str) else tuple(activation)
     if len(activations) != depth:
         raise InputError(f"got {len(activations)} activations for {depth} hidden layers")
+    checked("activation", activations)
     OUTPUTS[output]
     values = _part_values(given)
     chain = Chain(sizes, activations, given["norm"], given["residual"], given["bias"])
