@@ -80,6 +80,7 @@ class RunMetrics:
             self._status.fail(run, epoch, f"after {epoch} epochs, {error}")
 
 
+@torch.inference_mode(False)
 def preview(name: str, run: Run, dataset: Dataset) -> Arrays:
     """Measure a run's first weights, so that a metric's names and sizes are known before anything trains."""
     model = model_of(run.config, dataset.info)
