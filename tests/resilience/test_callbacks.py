@@ -47,7 +47,9 @@ def assert_same(study, expected):
     ids = expected.latest_runs.id
     assert study.latest_runs.equals(expected.latest_runs) and set(study.latest_runs.status) == {"done"}
     for run_id in ids:
-        torch.testing.assert_close(study.network(run_id).params, expected.network(run_id).params, rtol=0, atol=0)
+        torch.testing.assert_close(
+            study.network(run_id).params, expected.network(run_id).params, rtol=0, atol=0
+        )
         assert (study.curves(ids, "row")[run_id][1] == expected.curves(ids, "row")[run_id][1]).all()
 
 
@@ -64,7 +66,9 @@ def test_a_fresh_start_from_every_checkpoint(folder, other, grid, monkeypatch, r
     expected = other.sweep(f"{grid} epochs=6")
     request.getfixturevalue("every_epoch")
     advance = worker.Worker.advance
-    monkeypatch.setattr(worker.Worker, "advance", lambda self, *work: self.trainers.clear() or advance(self, *work))
+    monkeypatch.setattr(
+        worker.Worker, "advance", lambda self, *work: self.trainers.clear() or advance(self, *work)
+    )
     assert_same(folder.sweep(f"{grid} epochs=6"), expected)
     assert folder.curves() == other.curves()
 

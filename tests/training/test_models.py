@@ -25,7 +25,11 @@ class Gated:
         self.units = units
 
     def parameters(self, units, draw):
-        return {"values": draw(self.units, units), "share": draw(self.units, units), "mask": torch.rand(self.units, 1)}
+        return {
+            "values": draw(self.units, units),
+            "share": draw(self.units, units),
+            "mask": torch.rand(self.units, 1),
+        }
 
     def forward(self, p, a):
         u = p.values @ a
@@ -78,18 +82,31 @@ def test_a_users_layer_trains_as_autograd_would(engine, device):
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy((q["W"] @ a + q["b"]).T, Y).backward()
         optimizer.step()
-    bpexp.fit(net, X, Y, lr=0.05, optimizer="adam", weight_decay=0.1, batch_size="full", epochs=5, engine=engine)
-    assert_close([{name: layer[name].cpu() for name in layer} for layer in net.params], [p, q], rtol=0, atol=1e-10)
+    bpexp.fit(
+        net, X, Y, lr=0.05, optimizer="adam", weight_decay=0.1, batch_size="full", epochs=5, engine=engine
+    )
+    assert_close(
+        [{name: layer[name].cpu() for name in layer} for layer in net.params], [p, q], rtol=0, atol=1e-10
+    )
 
 
 def test_a_layers_own_draws_follow_the_seed():
-    first, again, other = (Network.from_layers([Gated(5)], 4, seed=seed).params[0]["mask"] for seed in (0, 0, 1))
+    first, again, other = (
+        Network.from_layers([Gated(5)], 4, seed=seed).params[0]["mask"] for seed in (0, 0, 1)
+    )
     assert first.equal(again) and not first.equal(other)
 
 
 def test_a_model_is_swept_logged_continued_and_predicts(tmp_path):
     register("gated", lambda self, outputs, width: [Gated(width), LayerNorm(), Dropout(0.1), Dense(outputs)])
-    grid = ["model=mlp,gated", "width=4,6", "activation=tanh,relu", "optimizer=adam", "keep=best", "engine=native"]
+    grid = [
+        "model=mlp,gated",
+        "width=4,6",
+        "activation=tanh,relu",
+        "optimizer=adam",
+        "keep=best",
+        "engine=native",
+    ]
     grid += ["metrics=[activation_std]", "report=false"]
     for folder, epochs in (("a", 3), ("a", 8), ("b", 8)):
         study = bpexp.sweep(*grid, f"epochs={epochs}", f"out={tmp_path / folder}", quiet=True)
@@ -101,9 +118,13 @@ def test_a_model_is_swept_logged_continued_and_predicts(tmp_path):
     test = data.split(0).test
     for run in runs.itertuples():
         predicted = study.predict(data.x[test], run.id).prediction
-        assert np.mean(predicted == np.array(data.info.classes)[data.y[test]]) == pytest.approx(run.test_accuracy)
+        assert np.mean(predicted == np.array(data.info.classes)[data.y[test]]) == pytest.approx(
+            run.test_accuracy
+        )
         continued = bpexp.load(tmp_path / "a").network(run.id)
-        assert_close(continued.to_torch().state_dict(), study.network(run.id).to_torch().state_dict(), rtol=0, atol=0)
+        assert_close(
+            continued.to_torch().state_dict(), study.network(run.id).to_torch().state_dict(), rtol=0, atol=0
+        )
         assert_close(continued.to_torch()(X), continued(X))
 
 

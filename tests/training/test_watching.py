@@ -26,7 +26,12 @@ def test_a_metric_gets_the_runs_own_network_and_scaled_rows(sweep, engine, devic
     def measure(run):
         x, y = run.val
         loss = torch.nn.functional.binary_cross_entropy(run.net(x), y) * y.shape[1]
-        return {"again": loss, "W": run.net.weights[0], "x": run.train[0][:2], "when": run.epoch + run.seed / 10}
+        return {
+            "again": loss,
+            "W": run.net.weights[0],
+            "x": run.train[0][:2],
+            "when": run.epoch + run.seed / 10,
+        }
 
     register("metric", "seen", measure)
     study = sweep(f"metrics=[seen] lr=0.1,1 seed=0,3 epochs=5 keep=best engine={engine} device={device}")

@@ -64,8 +64,12 @@ def network(**options):
     return Network([4, 6, 3], dtype=torch.float64, **options)
 
 
-@pytest.mark.parametrize(("whole", "built_in"), [("whole_adam", "adam"), ("whole_adamw", "adamw"), ("twice", "sgd")])
-def test_clipping_decay_dropout_and_running_statistics_are_as_for_any_optimizer(whole, built_in, engine, device):
+@pytest.mark.parametrize(
+    ("whole", "built_in"), [("whole_adam", "adam"), ("whole_adamw", "adamw"), ("twice", "sgd")]
+)
+def test_clipping_decay_dropout_and_running_statistics_are_as_for_any_optimizer(
+    whole, built_in, engine, device
+):
     settings = {"lr": 0.03, "epochs": 3, "weight_decay": 0.1, "clip": 0.5, "dropout": 0.2, "warmup": 1}
     ours, expected = (network(norm="batch", bias=False, device=device) for _ in range(2))
     losses = bpexp.fit(ours, *rows(), optimizer=whole, engine=engine, **settings)
@@ -105,7 +109,9 @@ def test_a_sweep_scores_and_keeps_the_average_and_goes_on_from_the_others(tmp_pa
     split = data.split(0)
     net = Network([4, 8, 3], dtype=torch.float64)
     x = split.inputs(data.x)
-    bpexp.fit(net, x[split.train], data.y[split.train], lr=1, optimizer="averaged", batch_size="full", epochs=5)
+    bpexp.fit(
+        net, x[split.train], data.y[split.train], lr=1, optimizer="averaged", batch_size="full", epochs=5
+    )
     assert_close(study.network(run.id).params, net.params)
     assert_close(torch.from_numpy(study.curves([run.id], "first")[run.id][1][-1]), net.weights[0])
     assert run.val_loss == pytest.approx(float(net.gradients(x[split.val], data.y[split.val]).loss))
