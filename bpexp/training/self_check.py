@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bpexp.backprop.structure import is_built_in
 from bpexp.streams import Stream, generator
 from bpexp.training.batches import Rows
 from bpexp.training.device_dataset import Examples
@@ -32,6 +33,9 @@ class Sample(NamedTuple):
 def draw_sample(loop: TrainingLoop) -> Sample:
     stack = loop.stack
     rows = min(SAMPLE_ROWS, loop.rows.shape[1])
+    layers = [slot.layer for slot in stack.shared_model.structure.slots]
+    if any(hasattr(layer, "predict") and not is_built_in(layer) for layer in layers):
+        rows = max(rows, loop.batches.size)  # it may take means over the batch, so there must be no padding
     streams = [generator(seed, Stream.PROBE) for seed in loop.seeds]
     chosen = [
         stream.choice(group, rows, replace=False) for stream, group in zip(streams, loop.rows, strict=True)

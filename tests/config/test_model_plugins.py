@@ -137,7 +137,7 @@ class Centre:
         return a - p.mean
 
 
-@pytest.mark.parametrize("batch_size", [10, 30])
+@pytest.mark.parametrize("batch_size", [10, 45])
 def test_a_layer_may_mix_rows_in_training_unless_a_batch_is_padded(sweep, batch_size):
     model(Dense(5), Centre())
     assert sweep(f"model=mine batch_size={batch_size} epochs=2").runs.status[0] == "done"

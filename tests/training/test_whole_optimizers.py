@@ -78,8 +78,8 @@ def test_clipping_decay_dropout_and_running_statistics_are_as_for_any_optimizer(
 
 
 def test_a_sweep_stacks_and_checks_them(sweep, engine, device):
-    grid = f"optimizer=adam,whole_adam lr=0.01,0.1 seed=0,1 epochs=4 dtype=float64 engine={engine} device={device}"
-    runs = sweep(grid).runs.sort_values(["optimizer", "lr", "seed"])
+    grid = "optimizer=adam,whole_adam lr=0.01,0.1 seed=0,1 epochs=4 dtype=float64"
+    runs = sweep(f"{grid} engine={engine} device={device}").runs.sort_values(["optimizer", "lr", "seed"])
     assert runs.grad_error.max() < 1e-9
     assert runs.test_loss[:4].tolist() == pytest.approx(runs.test_loss[4:].tolist(), rel=1e-9)
 
