@@ -43,7 +43,9 @@ def _gpu_for_cuda_tests(request):
 
 @pytest.fixture(autouse=True)
 def _forget_plugins():
-    before = [(registry, dict(registry)) for registry in (PLUGINS, *(each for each, _ in KINDS.values()))]
+    before = [
+        (registry, dict(registry)) for registry in (PLUGINS, *(kind.registry for kind in KINDS.values()))
+    ]
     yield
     for registry, entries in before:
         registry.clear()

@@ -36,17 +36,6 @@ PLUGINS = [
 ]
 
 
-@pytest.fixture
-def same_as_on_the_cpu(sweep):
-    def compare(grid, columns=METRICS, **data):
-        cpu = sweep(f"{grid} dtype=float64 engine=torch", **data).runs
-        gpu = sweep(f"{grid} dtype=float64 device=cuda", **data).runs
-        assert set(gpu.status) == {"done"}
-        assert gpu[columns].to_numpy() == approx(cpu[columns].to_numpy(), abs=1e-9)
-
-    return compare
-
-
 @pytest.mark.parametrize("parts", PARTS)
 def test_every_part(same_as_on_the_cpu, parts):
     same_as_on_the_cpu(f"{parts} {EVERYTHING} lr=0.003 depth=2 batch_size=32 epochs=4")

@@ -175,8 +175,20 @@ def test_memory_stays_bounded_over_many_calls_of_fit():
 
 
 @pytest.mark.usefixtures("no_garbage_collection")
-@pytest.mark.parametrize("extras", ["keep=best histograms=true", "dropout=0.1"])
+@pytest.mark.parametrize(
+    "extras", ["keep=best histograms=true", "metrics=[ece,nll,sharpness]", "callback=idle metrics=[size]"]
+)
 def test_finished_stacks_free_their_memory_and_graphs_at_once(sweep, simulated, extras):
+    @bpexp.callback("idle")
+    class Idle:
+        def before_epoch(self, run):
+            run.state["weights"] = run.net.params[0]["W"]
+
+    @bpexp.metric("size")
+    class Size:
+        def measure(self, run):
+            return len(run.val[0])
+
     sweep(f"depth=1,2 batch_size=32 epochs=3 {extras} device=cuda")
     assert simulated.captures
     assert (len(simulated.graphs), simulated.allocated) == (0, 0)
