@@ -18,7 +18,7 @@ hydra:
   output_subdir: null
   callbacks:
     bpexp:
-      _target_: bpexp.config.launching.Vetting
+      _target_: bpexp.config.launching.RequireSupported
   job:
     name: bpexp
   help:

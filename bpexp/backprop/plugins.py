@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from bpexp.backprop.kinds import KINDS as KINDS
 from bpexp.backprop.kinds import Contract
-from bpexp.backprop.kinds import OnOutputs as OnOutputs
 from bpexp.backprop.parts import Tensor
 from bpexp.errors import InputError
 from bpexp.settings import BOOLEAN, FILE, Setting, real, typed, whole
@@ -52,7 +51,7 @@ class Plugin:
 
     @cached_property
     def settings(self) -> dict[str, Setting]:
-        """Its annotated attributes, as "name.attribute". It sees them as plain values, never as tensors."""
+        """The annotated attributes, as "name.attribute". The methods see plain values, never tensors."""
         annotations: dict[str, Any] = {}
         for cls in reversed(type(self.part).__mro__):
             annotations |= inspect.get_annotations(cls)
@@ -140,7 +139,7 @@ def _adapted(plugin: Plugin, part: Any, name: str) -> Any:
 
 
 def _with_axis_of_runs(send_back: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """A rule is always given a leading axis of networks, unless it is being traced for one alone."""
+    """A rule is always given a leading axis of networks."""
     wants_a = takes_activations(send_back)
 
     def call(W: Tensor, delta: Tensor, feedback: Tensor, a: Tensor) -> Tensor:

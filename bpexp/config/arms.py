@@ -19,7 +19,7 @@ _FORM = 'Write "arms={a:{loss:cross_entropy,output:softmax},b:{loss:squared_erro
 
 
 def read_arms(given: object) -> Arms:
-    """Each arm's settings, under dotted keys."""
+    """Check the arms, and return each one's settings under dotted keys."""
     if given is None:
         return {}
     if not isinstance(given, Mapping) or not all(isinstance(arm, Mapping) for arm in given.values()):
@@ -36,39 +36,51 @@ def read_arms(given: object) -> Arms:
 
 
 def arm_overrides(name: str, settings: Mapping[str, Any]) -> list[str]:
-    own = quote(json.dumps([name, settings]).replace("$", "\\u0024"))  # not to be interpolated
-    return [
-        *(f"{'++' * is_plugin_key(key)}{key}={_written(value)}" for key, value in settings.items()),
-        f"arms={own}",
-    ]
+    """Return the overrides that make a job one of this arm's."""
+    overrides = []
+    for key, value in settings.items():
+        prefix = "++" if is_plugin_key(key) else ""
+        overrides.append(f"{prefix}{key}={_written(value)}")
+    as_json = json.dumps([name, settings]).replace("$", "\\u0024")  # so that nothing in it is interpolated
+    return [*overrides, f"arms={quote(as_json)}"]
 
 
 def arms_of(jobs: Sequence[Job], run_ids: Sequence[str]) -> tuple[dict[str, tuple[str, ...]], Arms]:
-    """The ids of each arm's runs, and each arm's settings."""
-    members = defaultdict[str, dict[str, None]](dict)
+    """Return the ids of each arm's runs, and each arm's settings."""
+    ids_by_json = defaultdict[str, list[str]](list)
     for job, run_id in zip(jobs, run_ids, strict=True):
         if isinstance(job["arms"], str):
-            members[job["arms"]][run_id] = None
-    arms: Arms = dict(map(json.loads, members))
-    return dict(zip(arms, map(tuple, members.values()), strict=True)), arms
+            ids_by_json[job["arms"]].append(run_id)
+    members = {}
+    arms = {}
+    for as_json, ids in ids_by_json.items():
+        name, settings = json.loads(as_json)
+        members[name] = tuple(dict.fromkeys(ids))
+        arms[name] = settings
+    return members, arms
 
 
 def swept_with(arms: Arms, swept: Sequence[str]) -> tuple[str, ...]:
-    """The swept columns, with "arm" in the place of those that the arms set."""
+    """Return the swept columns, with "arm" in the place of those that the arms set."""
     keys = {key.removesuffix(".name") for settings in arms.values() for key in settings}
     if "width" in keys:
         keys.add("hidden")  # the column that shows a list of widths
-    return (*(["arm"] if len(arms) > 1 else []), *(key for key in swept if key not in keys))
+    others = tuple(key for key in swept if key not in keys)
+    return ("arm", *others) if len(arms) > 1 else others
 
 
 def _dotted(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if isinstance(value, Mapping):
+            flat |= _dotted(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
 def _written(value: Any) -> str:
+    """Write a value in Hydra's grammar."""
     if isinstance(value, list):
         return f"[{','.join(map(_written, value))}]"
     return quote(value) if isinstance(value, str) else json.dumps(value)

@@ -7,7 +7,7 @@ groups, or not at all for a built-in data set alone. Overrides that only set a k
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from hydra.core.config_loader import ConfigLoader
@@ -29,7 +29,7 @@ from bpexp.errors import InputError, unknown
 
 
 def compose_jobs(overrides: Sequence[str], config_dir: str | Path | None = None) -> list[Job]:
-    """The grid that `bpexp sweep` would run for these overrides, outside of any Hydra app."""
+    """Return the grid that `bpexp sweep` would run for these overrides, outside of any Hydra app."""
     overrides = [protect(text) for text in overrides]
     if config_dir is None and all(map(_is_basic, overrides)) and _sets_nothing(_read("config")):
         return _Composer().jobs(expand({}, None, overrides, None))
@@ -44,25 +44,26 @@ def compose_jobs(overrides: Sequence[str], config_dir: str | Path | None = None)
 
 
 class _Composer:
-    """For overrides that set a key or choose a built-in data set."""
+    """This one does without Hydra. It serves overrides that set a key or choose a built-in data set."""
 
     def __init__(self) -> None:
         self._plain: dict[str, Job | None] = {}
+        """The value that each override sets, or None if it needs composition."""
         self._bases: dict[tuple[str, ...], Job] = {}
 
     def jobs(self, grid: Sequence[Sequence[str]], first: int = 0) -> list[Job]:
         return [self._job(overrides, number) for number, overrides in enumerate(grid, first)]
 
     def _job(self, overrides: Sequence[str], number: int) -> Job:
-        structural, values = self._sort(overrides)
+        structural, values = self._separate(overrides)
         if structural not in self._bases:
             name = parse(structural[-1]).value() if structural else "iris"
             data = {f"data.{key}": value for key, value in _read(f"data/{name}").items()}
             self._bases[structural] = _defaults() | data
         return self._bases[structural] | values
 
-    def _sort(self, overrides: Sequence[str]) -> tuple[tuple[str, ...], Job]:
-        """The overrides that need composition, and the values of the rest."""
+    def _separate(self, overrides: Sequence[str]) -> tuple[tuple[str, ...], Job]:
+        """Return the overrides that need composition, and the values of the rest."""
         structural: list[str] = []
         values: Job = {}
         for text in overrides:
@@ -75,25 +76,39 @@ class _Composer:
         return tuple(structural), values
 
 
+class _Composed(NamedTuple):
+    config: DictConfig
+    job: Job
+    """Its values, with their interpolations as they were written."""
+    needs_resolving: bool
+
+
 class HydraComposer(_Composer):
     def __init__(self, loader: ConfigLoader, config_name: str, shared: Sequence[str] = ()) -> None:
-        """`shared` are overrides for every job."""
+        """The `shared` overrides hold for every job."""
         super().__init__()
-        self._loader, self._config_name, self._shared = loader, config_name, list(shared)
-        self._composed: dict[tuple[str, ...], tuple[DictConfig, Job, bool]] = {}
+        self._loader = loader
+        self._config_name = config_name
+        self._shared = list(shared)
+        self._composed: dict[tuple[str, ...], _Composed] = {}
 
     def config(self, overrides: Sequence[str]) -> DictConfig:
-        """The composed config, without the overrides that only set a key."""
-        return self._compose(self._sort(overrides)[0])[0]
+        """Return the composed config, without the overrides that only set a key."""
+        structural, _ = self._separate(overrides)
+        return self._compose(structural).config
 
     def _job(self, overrides: Sequence[str], number: int) -> Job:
-        structural, values = self._sort(overrides)
-        _, base, interpolates = self._compose(structural)
-        job = base | values
-        if not interpolates and "${" not in "".join(overrides):
+        structural, values = self._separate(overrides)
+        composed = self._compose(structural)
+        job = composed.job | values
+        if not composed.needs_resolving and "${" not in "".join(overrides):
             return job
         if "${hydra" not in repr(job):
             return to_job(_nested(job))
+        return self._job_that_asks_hydra(overrides, number)
+
+    def _job_that_asks_hydra(self, overrides: Sequence[str], number: int) -> Job:
+        """Compose a job in full, for an interpolation such as ${hydra:job.num}."""
         config = self._load(overrides)
         config.hydra.job.id = config.hydra.job.num = number
         previous = HydraConfig.instance().cfg
@@ -103,12 +118,12 @@ class HydraComposer(_Composer):
         finally:
             HydraConfig.instance().cfg = previous
 
-    def _compose(self, overrides: tuple[str, ...]) -> tuple[DictConfig, Job, bool]:
+    def _compose(self, overrides: tuple[str, ...]) -> _Composed:
         if overrides not in self._composed:
             config = self._load(overrides)
             job = _flatten(config, resolve=False)
-            interpolates = "${" in repr(job)
-            self._composed[overrides] = config, job, interpolates or job.keys() != set(KEYS)
+            needs_resolving = "${" in repr(job) or job.keys() != set(KEYS)
+            self._composed[overrides] = _Composed(config, job, needs_resolving)
         return self._composed[overrides]
 
     def _load(self, overrides: Sequence[str]) -> DictConfig:
@@ -116,8 +131,9 @@ class HydraComposer(_Composer):
 
 
 def to_job(config: DictConfig) -> Job:
-    """A config's values, resolved. A key that was deleted with ~key has its default."""
-    job, written = _flatten(config, resolve=True), repr(_flatten(config, resolve=False).values())
+    """Return a config's values, resolved. A key that was deleted with ~key has its default."""
+    job = _flatten(config, resolve=True)
+    written = repr(_flatten(config, resolve=False).values())
     # A key of the user's own is there to be referred to. Any other that the schema lacks is a plug-in's.
     others = [key for key in job if key not in KEYS and f"${{{key.partition('.')[0]}" not in written]
     for key in others:
@@ -132,28 +148,31 @@ def as_input_errors() -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        cause = error.__cause__
-        if (missing := getattr(error, "missing_cfg_file", None) or "").startswith("data/"):
-            hint = "For a file, write data=file data.path=FILE."
-            raise InputError(f"{unknown('data set', missing.removeprefix('data/'), NAMES)}\n{hint}") from None
-        if missing.startswith("hydra/launcher/"):
-            raise other_launcher(missing.rpartition("/")[2]) from None
-        for reason in (error, cause):
-            if isinstance(reason, ConfigAttributeError | ConfigKeyError) and reason.full_key:
-                raise unknown("key", reason.full_key, ("data", "experiment", *KEYS)) from None
-        text = f"{error}\n{cause if isinstance(cause, OmegaConfBaseException) else ''}"
-        lines = text.partition("Config search path:")[0].replace("\n\t", " ").splitlines()
-        raise InputError("\n".join(line for line in lines if line and "object_type=" not in line)) from None
+        raise _input_error(error) from None
+
+
+def _input_error(error: Exception) -> InputError:
+    missing = getattr(error, "missing_cfg_file", None) or ""
+    if missing.startswith("data/"):
+        hint = "For a file, write data=file data.path=FILE."
+        return InputError(f"{unknown('data set', missing.removeprefix('data/'), NAMES)}\n{hint}")
+    if missing.startswith("hydra/launcher/"):
+        return other_launcher(missing.removeprefix("hydra/launcher/"))
+    for reason in (error, error.__cause__):
+        if isinstance(reason, ConfigAttributeError | ConfigKeyError) and reason.full_key:
+            return unknown("key", reason.full_key, ("data", "experiment", *KEYS))
+    text = str(error)
+    if isinstance(error.__cause__, OmegaConfBaseException):
+        text += f"\n{error.__cause__}"
+    lines = text.partition("Config search path:")[0].replace("\n\t", " ").splitlines()
+    return InputError("\n".join(line for line in lines if line and "object_type=" not in line))
 
 
 def _is_basic(text: str) -> bool:
-    """Whether it only sets a key, or chooses among the built-in data sets."""
+    """Tell whether an override only sets a key, or chooses among the built-in data sets."""
     override = parse(text)
-    if (
-        override.type != OverrideType.CHANGE
-        or "${" in text
-        or override.value_type == ValueType.GLOB_CHOICE_SWEEP
-    ):
+    is_glob = override.value_type == ValueType.GLOB_CHOICE_SWEEP
+    if override.type != OverrideType.CHANGE or is_glob or "${" in text:
         return False
     if override.get_key_element() == "data":
         return all(name in NAMES for name in text.partition("=")[2].split(","))
@@ -161,7 +180,7 @@ def _is_basic(text: str) -> bool:
 
 
 def _sets_nothing(config: dict[str, Any]) -> bool:
-    """Whether conf/config.yaml leaves every value to the schema, as it does until someone edits it."""
+    """Tell whether conf/config.yaml leaves every value to the schema, as it does until it is edited."""
     groups = ["schema", "runner", {"data": "iris"}, "_self_", {"experiment": None}]
     unswept = config.keys() == {"defaults", "hydra"} and "sweeper" not in config["hydra"]
     return unswept and [entry for entry in config["defaults"] if "hydra/" not in str(entry)] == groups
@@ -178,12 +197,14 @@ def _defaults() -> Job:
 
 
 def _as_plain(text: str) -> Job | None:
+    """Return the key and value of an override that does nothing but set one."""
     override = parse(text)
-    sets_key = override.type == OverrideType.CHANGE and override.get_key_element() in KEYS
-    sets_key |= override.type in (OverrideType.CHANGE, OverrideType.FORCE_ADD) and is_plugin_key(
-        override.key_or_group
-    )
-    return {override.key_or_group: override.value()} if sets_key else None
+    key = override.key_or_group
+    if is_plugin_key(key):
+        sets_key = override.type in (OverrideType.CHANGE, OverrideType.FORCE_ADD)
+    else:
+        sets_key = override.type == OverrideType.CHANGE and override.get_key_element() in KEYS
+    return {key: override.value()} if sets_key else None
 
 
 def _flatten(config: DictConfig, resolve: bool) -> Job:
@@ -192,7 +213,7 @@ def _flatten(config: DictConfig, resolve: bool) -> Job:
     flat: Job = {}
     for key, value in values.items():
         if isinstance(value, Mapping) and key != "arms":
-            flat |= {f"{key}.{own}": each for own, each in value.items()}
+            flat |= {f"{key}.{name}": inner for name, inner in value.items()}
         elif key != "data":
             flat[key] = value
     return flat
@@ -201,6 +222,9 @@ def _flatten(config: DictConfig, resolve: bool) -> Job:
 def _nested(job: Job) -> DictConfig:
     nested: dict[str, Any] = {}
     for key, value in job.items():
-        group, dot, own = key.partition(".")
-        (nested.setdefault(group, {}) if dot else nested)[own or key] = value
+        if "." in key:
+            group, name = key.split(".", 1)
+            nested.setdefault(group, {})[name] = value
+        else:
+            nested[key] = value
     return OmegaConf.create(nested)

@@ -20,32 +20,39 @@ from bpexp.limits import MAX_RUNS
 def expand(
     params: Mapping[str, object], arms: Any, overrides: Sequence[str], loader: ConfigLoader | None
 ) -> list[list[str]]:
-    """Every combination, in the order of Hydra's own sweeper, arm by arm.
+    """List every combination, in the order of Hydra's own sweeper, arm by arm.
 
-    `params` and `arms` are an experiment's. `overrides` replace them key by key.
+    The `params` and `arms` are an experiment's, and the `overrides` replace them key by key.
     """
     stored = _by_key([protect(f"{key}={value}") for key, value in params.items()])
     typed = _by_key(overrides)
-    typed_arms = "arms" in typed
-    if given := (stored | typed).get("arms"):
-        arms = None if given.is_delete() else _one_value(given)
-    arms = read_arms(OmegaConf.to_container(arms) if OmegaConf.is_config(arms) else arms)
-    replaced = {"arms", *(key for settings in arms.values() for key in settings if typed_arms)}
-    by_key = {key: override for key, override in stored.items() if key not in replaced} | typed
+    arms = _arms(arms, (stored | typed).get("arms"))
+    if "arms" in typed:  # they replace what the experiment says of their keys
+        for settings in arms.values():
+            stored = {key: override for key, override in stored.items() if key not in settings}
+    by_key = stored | typed
     by_key.pop("arms", None)
     _require_apart(arms, by_key, typed)
     axes = [_values(override, loader) for override in by_key.values()]
     _require_few(math.prod(map(len, axes)) * max(len(arms), 1))
-    tails = [arm_overrides(name, settings) for name, settings in arms.items()]
-    return [[*each, *tail] for tail in tails or [["arms=null"]] for each in itertools.product(*axes)]
+    by_arm = [arm_overrides(name, settings) for name, settings in arms.items()] or [["arms=null"]]
+    return [[*combination, *of_arm] for of_arm in by_arm for combination in itertools.product(*axes)]
+
+
+def _arms(configured: Any, override: Override | None) -> Arms:
+    if override:
+        return read_arms(None if override.is_delete() else _one_value(override))
+    if OmegaConf.is_config(configured):
+        return read_arms(OmegaConf.to_container(configured))
+    return read_arms(configured)
 
 
 def _by_key(texts: Sequence[str]) -> dict[str, Override]:
-    overrides = [parse(text) for text in texts]
-    return {
-        "arms" if override.key_or_group == "arms" else override.get_key_element(): override
-        for override in overrides
-    }
+    by_key = {}
+    for override in map(parse, texts):
+        is_arms = override.key_or_group == "arms"  # with or without a + or a ~
+        by_key["arms" if is_arms else override.get_key_element()] = override
+    return by_key
 
 
 def _one_value(override: Override) -> Any:
@@ -56,15 +63,16 @@ def _one_value(override: Override) -> Any:
 
 
 def _require_apart(arms: Arms, by_key: Mapping[str, Override], typed: Mapping[str, Override]) -> None:
+    """Refuse an override that the arms would undo."""
     for element, override in by_key.items():
         key = override.key_or_group
-        setting = [name for name, settings in arms.items() if key in settings]
-        if setting and override.is_sweep_override():
+        setters = [name for name, settings in arms.items() if key in settings]
+        if setters and override.is_sweep_override():
             raise InputError(
-                f"{key} is both swept ({override.input_line}) and set by the arm {setting[0]!r}.\n"
+                f"{key} is both swept ({override.input_line}) and set by the arm {setters[0]!r}.\n"
                 "Leave it out of one of them."
             )
-        if setting and len(setting) == len(arms) and element in typed:
+        if setters and len(setters) == len(arms) and element in typed:
             raise InputError(
                 f"{override.input_line} would have no effect: every arm sets {key}.\n"
                 "Leave it out, or change the arms."
@@ -72,11 +80,13 @@ def _require_apart(arms: Arms, by_key: Mapping[str, Override], typed: Mapping[st
 
 
 def _values(override: Override, loader: ConfigLoader | None) -> list[str]:
+    """Return an override for each of the values that this one sweeps."""
     shared = override.key_or_group in (*OPTION_KEYS, "experiment") or override.is_hydra_override()
     if shared or not override.is_sweep_override():
         _one_value(override)
         return [str(override.input_line)]
-    key, sweep = override.get_key_element(), override.value()
+    key = override.get_key_element()
+    sweep = override.value()
     if not override.is_discrete_sweep():
         raise InputError(
             f"{override.input_line} isn't a list of values. It needs a sweeper such as Optuna's."

@@ -2,7 +2,7 @@
 
 import math
 import re
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser, create_functions
@@ -42,27 +42,27 @@ def parse(text: str) -> Override:
 
 
 def count(sweep: RangeSweep) -> float:
-    """About how many values it has, without listing them."""
+    """Count a range's values roughly, without listing them."""
     return ((sweep.stop or 0) - (sweep.start or 0)) / sweep.step if sweep.step else math.inf
 
 
 def _simple(text: str) -> Override | None:
-    """Numbers, words, comma lists of them and range(N): Hydra's parser takes longer than a small run."""
+    """Read numbers, words, comma lists of them and range(N). Hydra's parser takes longer than a small run."""
     key, _, values = text.partition("=")
     if not _KEY.fullmatch(key):
         return None
-    value: Any
+    override = partial(Override, OverrideType.CHANGE, key, input_line=text)
     if stop := _COUNT.fullmatch(values):
-        kind, value = ValueType.RANGE_SWEEP, RangeSweep(start=0, stop=int(stop[1]))
-    else:
-        matches = [_VALUE.fullmatch(item) for item in values.split(",")]
-        items = [_element(match) for match in matches if match]
-        if len(items) < len(matches):
+        return override(ValueType.RANGE_SWEEP, RangeSweep(start=0, stop=int(stop[1])))
+    items = []
+    for item in values.split(","):
+        match = _VALUE.fullmatch(item)
+        if not match:
             return None
-        kind, value = ValueType.ELEMENT, items[0]
-        if items[1:]:
-            kind, value = ValueType.SIMPLE_CHOICE_SWEEP, ChoiceSweep(list=items, simple_form=True)
-    return Override(OverrideType.CHANGE, key, kind, value, input_line=text)
+        items.append(_element(match))
+    if len(items) == 1:
+        return override(ValueType.ELEMENT, items[0])
+    return override(ValueType.SIMPLE_CHOICE_SWEEP, ChoiceSweep(list=items, simple_form=True))
 
 
 def _element(match: re.Match[str]) -> Any:
@@ -84,7 +84,8 @@ def _parser() -> OverridesParser:
             return ChoiceSweep(tags=sweep.tags, list=list(sweep.range()))
         return sweep
 
-    functions.functions["sort"] = lambda *values, **options: hydras_sort(
-        *map(listed, values), **{name: listed(value) for name, value in options.items()}
-    )
+    def sort(*values: Any, **named: Any) -> Any:
+        return hydras_sort(*map(listed, values), **{name: listed(value) for name, value in named.items()})
+
+    functions.functions["sort"] = sort
     return OverridesParser(functions)

@@ -1,6 +1,7 @@
 """Every key of the config. A part's own settings are declared on the part, and the others here."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from bpexp.backprop.activations import ACTIVATIONS
@@ -127,17 +128,17 @@ KEY_OF_KIND = {name: kind.key for name, kind in KINDS.items() if kind.key}
 
 
 def part_settings(*kinds: str) -> dict[str, list[Setting]]:
-    """Those of all registered parts, or of these kinds. Several parts may declare one key."""
+    """Return the settings of all registered parts, or of these kinds. Several parts may declare one key."""
     found: dict[str, list[Setting]] = {}
     for kind in kinds or KEY_OF_KIND:
         for part in KINDS[kind].registry.values():
-            for key, each in part.settings.items():
-                found.setdefault(key, []).append(each)
+            for key, declared in part.settings.items():
+                found.setdefault(key, []).append(declared)
     return found
 
 
 def named_parts(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """The kind and name of each part that these settings name."""
+    """Yield the kind and name of each part that these settings name."""
     for kind, key in KEY_OF_KIND.items():
         names = values.get(key) or ()
         for name in sorted({names} if isinstance(names, str) else set(names)):
@@ -146,13 +147,16 @@ def named_parts(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def settings_in_force(values: Mapping[str, Any]) -> dict[str, Setting]:
-    """Those of the parts that `values` name, as far as they are registered."""
-    parts = [KINDS[kind].registry.get(name) for kind, name in named_parts(values)]
-    return {key: each for part in parts if part for key, each in part.settings.items()}
+    """Return the settings of the parts that `values` name, as far as those are registered."""
+    settings: dict[str, Setting] = {}
+    for kind, name in named_parts(values):
+        if name in KINDS[kind].registry:
+            settings |= KINDS[kind].registry[name].settings
+    return settings
 
 
 def checked(key: str, value: Any) -> Any:
-    """The value in its one canonical form, or an InputError that says what the key takes."""
+    """Return the value in its one canonical form, or raise an `InputError` that says what the key takes."""
     if general := RunKeys.settings.get(key) or Options.settings.get(key):
         return general.checked(key, value)
     if value is None:
@@ -160,16 +164,15 @@ def checked(key: str, value: Any) -> Any:
     declared = part_settings()
     if key not in declared:
         raise unknown("key", key, [*RunKeys.settings, *declared])
-    for each in declared[key][:-1]:  # which of them applies isn't known yet
-        try:
-            return each.checked(key, value)
-        except InputError:
-            continue
-    return declared[key][-1].checked(key, value)
+    *others, last = declared[key]
+    for candidate in others:  # which of them applies isn't known yet
+        with suppress(InputError):
+            return candidate.checked(key, value)
+    return last.checked(key, value)
 
 
 def checked_keywords(given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any]:
-    """A function's keywords, checked, with the defaults of the others. A part's setting defaults to None."""
+    """Check a function's keywords, and add the defaults of the others. That of a part's setting is None."""
     for key in given.keys() - allowed:
         raise unknown("keyword", key, allowed)
     defaults = {key: getattr(RunKeys, key, None) for key in allowed}

@@ -14,10 +14,12 @@ _SORTED_RANGE = re.compile(r"sort\s*\(.*range\s*\(")
 
 
 class Refusal(BaseException):
-    """Carries an `InputError` out of a callback, where Hydra would turn an `Exception` into a warning."""
+    """This carries an `InputError` out of a callback, where Hydra makes a warning of an `Exception`."""
 
 
-class Vetting(Callback):
+class RequireSupported(Callback):
+    """This callback of Hydra's refuses a launcher or a sweeper that can't drive bpexp."""
+
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         try:
             require_local_launcher(config)
@@ -39,12 +41,13 @@ def other_launcher(name: str) -> InputError:
 
 
 def require_no_search(jobs: Iterable[Job]) -> None:
-    """For jobs that may be only a part of their sweep."""
-    for key in (key for job in jobs for key in searched(job)):
-        raise InputError(
-            f"{key}=auto needs the whole sweep at once, and so bpexp's own sweeper and launcher.\n"
-            f"Leave out hydra/sweeper and hydra/launcher, or give {key} a number."
-        )
+    """Refuse a search among jobs that may be only a part of their sweep."""
+    for job in jobs:
+        if keys := searched(job):
+            raise InputError(
+                f"{keys[0]}=auto needs the whole sweep at once, and so bpexp's own sweeper and launcher.\n"
+                f"Leave out hydra/sweeper and hydra/launcher, or give {keys[0]} a number."
+            )
 
 
 def _require_capable_sweeper(config: DictConfig) -> None:
@@ -53,6 +56,7 @@ def _require_capable_sweeper(config: DictConfig) -> None:
         return
     if config.get("arms"):
         raise InputError("arms need bpexp's own sweeper.\nLeave out hydra/sweeper, or the arms.")
-    for text in (*config.hydra.overrides.task, *map(str, (sweeper.get("params") or {}).values())):
+    params = sweeper.get("params") or {}
+    for text in (*config.hydra.overrides.task, *map(str, params.values())):
         if _SORTED_RANGE.search(text):
             raise InputError(f"Hydra's own sweepers may get other values from {text}.\nLeave out the sort().")

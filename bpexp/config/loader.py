@@ -26,9 +26,10 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 @contextmanager
 def own_hydra() -> Iterator[None]:
-    """Hydra's state is global. Inside, it has bpexp's schema, and the caller's own state is put aside."""
+    """Give Hydra bpexp's schema for a while. Its state is global, so the caller's is put aside."""
     Plugins.instance()  # importing them stores their configs
-    store, state = ConfigStore.instance(), Singleton._instances
+    store = ConfigStore.instance()
+    state = Singleton._instances
     configs = store.repo
     callers: dict[type, Singleton] = {
         kind: state.pop(kind) for kind in (GlobalHydra, JobRuntime, VersionBase) if kind in state

@@ -68,7 +68,7 @@ def protect(override: str) -> str:
     key, equals, value = override.partition("=")
     name = key.lstrip("+")
     if equals and is_plugin_key(key):
-        return f"++{override}"  # the schema can't know it
+        return f"++{key}={_with_files_quoted(value)}"  # the schema can't know it
     if not equals or not (name in _PATHS or name.startswith("data.")) or _FOR_HYDRA.match(value):
         return override
     is_path = name in _PATHS
@@ -82,6 +82,13 @@ def protect(override: str) -> str:
         items = [item.strip() for item in items]
     text = ",".join(item if _LITERAL.fullmatch(item) and not is_path else quote(item) for item in items)
     return f"{key}=[{text}]" if is_list else f"{key}={text}"
+
+
+def _with_files_quoted(value: str) -> str:
+    """Which of a plug-in's settings are paths isn't known yet, so this goes by the files that exist."""
+    items = [value] if os.path.isfile(value) else value.split(",")  # noqa: PTH113  # Path raises on long text
+    is_file = [os.path.isfile(item) and not _LITERAL.fullmatch(item) for item in items]  # noqa: PTH113
+    return ",".join(map(quote, items)) if all(is_file) else value
 
 
 def quote(text: str) -> str:

@@ -18,21 +18,24 @@ KEYS = (*DATA_KEYS, *SETTING_KEYS, *OPTION_KEYS, "arms")
 
 
 def is_plugin_key(key: str) -> bool:
-    """Whether it has the form PLUGIN.SETTING. Which ones exist is known only once the plug-ins are loaded."""
+    """Tell whether it has the form PLUGIN.SETTING. Which ones exist is known once the plug-ins are loaded."""
     name, _, attribute = key.partition(".")
     return name.isidentifier() and attribute.isidentifier() and name not in ("data", "hydra", "arms")
 
 
 def searched(job: Job) -> list[str]:
-    """The keys that are left to a search."""
+    """List the keys that are left to a search."""
     return [key for key in ("lr", "epochs") if job[key] == AUTO]
 
 
-def _field(key: str, each: Setting, default: Any) -> tuple[str, Any, Any]:
-    kind = each.constraint.kind
+def _field(key: str, setting: Setting, default: Any) -> tuple[str, Any, Any]:
+    """Return the name, type and default of a field of the schema."""
+    kind = setting.constraint.kind
     if isinstance(default, tuple):
         return key, kind, field(default_factory=list)
-    return key, kind if kind is Any or default is not None else kind | None, default
+    if default is None and kind is not Any:
+        return key, kind | None, None
+    return key, kind, default
 
 
 # Hydra can't override the fields of a frozen dataclass, so it gets a twin that isn't frozen.
@@ -41,9 +44,9 @@ Config = make_dataclass(
     "Config",
     [
         ("data", DataNode, field(default_factory=DataNode)),
-        *(_field(key, each, each.default) for key, each in RunKeys.settings.items()),
+        *(_field(key, setting, setting.default) for key, setting in RunKeys.settings.items()),
         *(_field(key, part_settings()[key][0], None) for key in PART_KEYS),  # the default follows the part
-        *(_field(key, each, each.default) for key, each in Options.settings.items()),
+        *(_field(key, setting, setting.default) for key, setting in Options.settings.items()),
         ("arms", Any, None),  # names, each with the settings that it stands for
     ],
 )

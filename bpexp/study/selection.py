@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from bpexp.config.run_config import Run
-from bpexp.config.sweep_record import SweepRecord
+from bpexp.config.sweep_record import SweepRecord, varying_keys
 from bpexp.errors import InputError, unknown
 from bpexp.study.names import telling_keys
 from bpexp.study.run_table import Row
@@ -99,7 +99,7 @@ def narrowed(sweep: SweepRecord, rows: Sequence[Row], where: Mapping[str, Any]) 
             arms[arm] = members
     return replace(
         sweep,
-        swept=tuple(key for key in sweep.swept if _varies(rows, key)),
+        swept=tuple(varying_keys(rows, sweep.swept)),
         run_ids=tuple(run_id for run_id in sweep.run_ids if run_id in kept),
         arms=arms,
         arm_settings={arm: sweep.arm_settings[arm] for arm in arms},
@@ -118,7 +118,7 @@ def _matching(rows: Sequence[Row], key: str, wanted: Any) -> list[Row]:
 
 def _swept(rows: Sequence[Row], named: Collection[str]) -> tuple[str, ...]:
     """List the columns that vary, less those that no command named and that follow from others."""
-    varying = [key for key in _columns(rows) if key != "id" and _varies(rows, key)]
+    varying = [key for key in varying_keys(rows, _columns(rows)) if key != "id"]
     given = [key for key in varying if key in named or key in ("arm", "seed")]
     # Nothing follows from a rate or a seed: runs that differ in more would be taken for one setting.
     order = [key for key in dict.fromkeys((*given, *varying)) if key not in ("lr", "seed")]
@@ -129,10 +129,6 @@ def _swept(rows: Sequence[Row], named: Collection[str]) -> tuple[str, ...]:
 
 def _columns(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(key for row in rows for key in row))
-
-
-def _varies(rows: Sequence[Row], key: str) -> bool:
-    return any(row.get(key) != rows[0].get(key) for row in rows)
 
 
 def _plain(value: object) -> float | str:

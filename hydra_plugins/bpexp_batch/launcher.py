@@ -20,7 +20,7 @@ ConfigStore.instance().store(group="hydra/launcher", name="bpexp", node=BatchLau
 
 
 class BatchLauncher(Launcher):
-    """Calls the task function's `batch` with the jobs, whether they are all, and Hydra's choices."""
+    """The task's `batch` gets the jobs, whether they are the whole sweep, and Hydra's choices."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         from bpexp.config.compose import HydraComposer

@@ -24,7 +24,8 @@ class GridSweeper(Sweeper):
         self.params = params or {}
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self.loader, self.arms = hydra_context.config_loader, config.get("arms")
+        self.loader = hydra_context.config_loader
+        self.arms = config.get("arms")
         self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> Any:

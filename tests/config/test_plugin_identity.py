@@ -208,7 +208,7 @@ def rate_from_a_file():
 
 
 def test_a_path_counts_by_the_files_content(sweep, tmp_path, rate_from_a_file):
-    paths = [tmp_path / name for name in "abc"]
+    paths = [tmp_path / name for name in ("a", "b", "模型(1)")]
     for path, rate in zip(paths, ("0.5", "0.5", "0.125"), strict=True):
         path.write_text(rate)
     first, moved, other = (run_id(f"callback=rate rate.file={path}") for path in paths)

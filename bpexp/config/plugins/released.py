@@ -43,7 +43,7 @@ def is_released_fingerprint(fingerprint: str, plugin: Plugin, values: Mapping[st
 
 
 def _traced_in_format_2(plugin: Plugin, values: Mapping[str, Any]) -> list[str]:
-    """Its text counted too if it read a shape."""
+    """Return two fingerprints, since a plug-in's text counted too if it read a shape."""
     flags, shapes, use = _use(plugin, values)
     graph = trace(use, {str(i): (shape, torch.float64) for i, shape in enumerate(shapes)})
     text = graph.rewritten(_as_released).text()
@@ -100,7 +100,7 @@ def _use(plugin: Plugin, values: Mapping[str, Any]) -> tuple[list[Any], list[tup
 
 
 def _in_format_1(plugin: Plugin, values: Mapping[str, Any]) -> list[str]:
-    """It knew an activation by its own module's code, and its results on fixed inputs."""
+    """Format 1 knew an activation by its own module's code, and its results on fixed inputs."""
     home = type(plugin.part).__module__
     code = list(_describe(plugin.part, lambda value: getattr(value, "__module__", None) == home, {}))
     z = torch.linspace(-4.6, 4.7, 192, dtype=torch.float64).sinh().view(3, 8, 8)

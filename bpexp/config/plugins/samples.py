@@ -278,7 +278,7 @@ def _names(code: UserCode, attribute: str) -> Sequence[str]:
 
 
 def whole_optimizer(plugin: Plugin, code: UserCode, setup: Setup) -> Iterator[Sample]:
-    """It takes two steps down a bowl, ½ Σ (w − target)², with the model's own parameters."""
+    """Take two steps down a bowl, ½ Σ (w − target)², with the model's own parameters."""
     model = Model(setup.model.structure)  # without clipping or weight decay
     part: Any = OPTIMIZERS[plugin.name](setup.model.values)
     slots = model.structure.slots
@@ -360,7 +360,7 @@ def init(plugin: Plugin, code: UserCode, setup: Setup) -> Iterator[Sample]:
 
 
 def schedule(plugin: Plugin, code: UserCode, setup: Setup) -> Iterator[Sample]:
-    """Its facts don't depend on the run's length, so that a longer run can go on from a shorter one."""
+    """The facts don't depend on the run's length, so that a longer run can go on from a shorter one."""
 
     def use(call: Call, given: Tensors) -> Tensors:
         epochs = setup.epochs

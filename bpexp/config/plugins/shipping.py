@@ -36,5 +36,5 @@ def _local_copy(name: str, content: bytes) -> Path:
 
 @cache
 def _folder() -> TemporaryDirectory[str]:
-    """It is removed when the process ends."""
+    """Return the folder for copies, which is removed when the process ends."""
     return TemporaryDirectory(prefix="bpexp-")

@@ -29,12 +29,12 @@ _MOST_REMEMBERED = 256
 
 
 class Validator:
-    """It serves one command, and does each piece of work once. So ids hold still from round to round."""
+    """A validator serves one command, and does each job once, so that ids hold still between rounds."""
 
     def __init__(self, wrong_derivatives_pass: bool = False) -> None:
         """For `bpexp check` a wrong derivative isn't bad input: finding it is the purpose."""
         self._wrong_derivatives_pass = wrong_derivatives_pass
-        self._loaded: set[Any] = set()
+        self._loaded: set[str] = set()
         self._validated: set[Hashable] = set()
         self._identities: dict[Hashable, Identity] = {}
 
