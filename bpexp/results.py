@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bpexp.analysis.leaderboard import Place
     from bpexp.analysis.measures import Clock
     from bpexp.analysis.plots.histories import Log
+    from bpexp.study.models import Predictor
     from bpexp.training.network import Network
 
 
@@ -91,37 +92,32 @@ class Study(StoredStudy):
         """Return a run's kept weights. The network takes scaled inputs; `predict` takes rows as they are."""
         return self.model(run_id or self.best()).network
 
-    def predict(self, source: Any, run_id: str | None = None, *, ensemble: bool = False) -> "pd.DataFrame":
+    def predict(
+        self, source: Any, run_id: str | None = None, *, ensemble: bool = False, keep: Sequence[str] = ()
+    ) -> "pd.DataFrame":
         """Predict for a file, DataFrame or array: the original labels with class scores, or values.
 
-        With `ensemble`, the scores or values are means over the runs that `Study.ensemble` names.
+        With `ensemble`, the scores or values are means over the runs that `Study.ensemble` names. The columns
+        in `keep`, such as an id, are copied to the front.
         """
         import pandas as pd
 
-        from bpexp.data.encode import encode_new
+        from bpexp.data.encode import encode_table, read_new
 
         ids = self.ensemble(run_id) if ensemble else [run_id or self.best()]
         info = self.info(ids[0])
         models = [self.model(member) for member in ids]
-        x = encode_new(info, source)
-        outputs = sum((model(x) for model in models), np.zeros(1)) / len(models)
-        index = source.index if isinstance(source, pd.DataFrame) else None
-        if not info.classes:
-            names = ["prediction"] if info.outputs == 1 else [f"prediction_{name}" for name in info.targets]
-            if info.score == "rmse":
-                return pd.DataFrame(outputs, index, names)
-            scores = pd.DataFrame(outputs, index, [f"score_{name}" for name in info.targets])
-            return pd.concat(
-                [pd.DataFrame((outputs > 0.5).astype(int), index, names), scores], axis="columns"
-            )
-
-        chosen = outputs.argmax(1)
-        # Two sigmoids can both round to 1 where their z still differ.
-        tied = np.flatnonzero((outputs == outputs.max(1, keepdims=True)).sum(1) > 1)
-        chosen[tied] = np.mean([model(x[tied], logits=True) for model in models], axis=0).argmax(1)
-        table = pd.DataFrame(outputs, index, [f"score_{label}" for label in info.classes])
-        table.insert(0, "prediction", pd.Series(info.classes).to_numpy()[chosen])
-        return table
+        rows = read_new(info, source)
+        table = _predictions(models, encode_table(info, rows))
+        kept = rows.select("keep", [keep] if isinstance(keep, str) else keep)
+        for place, column in enumerate(kept):
+            name = rows.names[column]
+            if name in table:
+                raise InputError(
+                    f"the column {name!r} can't be kept, as the predictions have one of that name."
+                )
+            table.insert(place, name, pd.array(rows.columns[column].to_pylist()))
+        return table.set_axis(source.index) if isinstance(source, pd.DataFrame) else table
 
     def export(self, path: str | Path, run_id: str | None = None) -> None:
         """Write a run's weights as safetensors that load into a plain `nn.Sequential`. Never overwrites."""
@@ -141,3 +137,24 @@ class Study(StoredStudy):
                 f"the finished runs have a flaw: {flaws[0]}\nRepeat the sweep, or name a run's id."
             )
         raise InputError(f"no selected run in {self.path} has finished well")
+
+
+def _predictions(models: Sequence["Predictor"], x: np.ndarray) -> "pd.DataFrame":
+    import pandas as pd
+
+    info = models[0].info
+    outputs = np.mean([model(x) for model in models], axis=0, dtype=float)
+    if not info.classes:
+        names = ["prediction"] if info.outputs == 1 else [f"prediction_{name}" for name in info.targets]
+        if info.score == "rmse":
+            return pd.DataFrame(outputs, columns=names)
+        labels = pd.DataFrame((outputs > 0.5).astype(int), columns=names)
+        return labels.join(pd.DataFrame(outputs, columns=[f"score_{name}" for name in info.targets]))
+
+    chosen = outputs.argmax(1)
+    # Two sigmoids can both round to 1 where their z still differ.
+    tied = np.flatnonzero((outputs == outputs.max(1, keepdims=True)).sum(1) > 1)
+    chosen[tied] = np.mean([model(x[tied], logits=True) for model in models], axis=0).argmax(1)
+    table = pd.DataFrame(outputs, columns=[f"score_{label}" for label in info.classes])
+    table.insert(0, "prediction", pd.Series(info.classes).to_numpy()[chosen])
+    return table

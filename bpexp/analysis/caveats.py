@@ -10,6 +10,7 @@ from bpexp.analysis.findings import Findings
 from bpexp.analysis.pairs import Outcome
 from bpexp.analysis.phrases import describe, first_few, label, listed
 from bpexp.analysis.progress import Stage
+from bpexp.analysis.runs import value_of
 from bpexp.analysis.searches import searches, shortfalls
 from bpexp.analysis.setting import TunedSetting
 from bpexp.data.wording import count
@@ -100,7 +101,8 @@ def _training(findings: Findings, out: Path | None) -> Iterator[str]:
         note = f"Still improving, so more epochs may change the result: {_names(findings, short)}."
         yield note + more_epochs(findings.study, out, findings.grid.settings)
     if stopped := [setting for setting in improving if findings.progress[setting].stopped]:
-        yield f"Still improving, so more patience may change the result: {_names(findings, stopped)}."
+        remedy = "more patience" if value_of(stopped[0].runs[0].row.get("patience")) else "a later stop"
+        yield f"Still improving, so {remedy} may change the result: {_names(findings, stopped)}."
 
 
 def _rates(findings: Findings, out: Path | None) -> Iterator[str]:

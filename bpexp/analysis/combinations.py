@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from bpexp.analysis.runs import Row, Value, value_of
 from bpexp.config.keys import RunKeys
+from bpexp.data.options import DataOptions
 
 Combination = tuple[Value, ...]
 
@@ -19,7 +20,7 @@ def assign(
     """
     stored = defaultdict(list)
     for row in rows:
-        stored[tuple(value_of(row[key]) for key in keys)].append(row)
+        stored[tuple(_cell(row, key) for key in keys)].append(row)
 
     order: dict[str, list[Value]] = {}
     served: dict[Combination, list[list[Value]]] = defaultdict(list)
@@ -43,8 +44,19 @@ def assign(
 def may_be_null(key: str, row: Row) -> bool:
     """Tell whether an empty cell is a value like any other, as in `patience=null` or under `hidden=[8,4]`."""
     if key == "width":
-        return row["depth"] > 0
+        return bool(value_of(row.get("depth")))
+    if key in ("depth", "hidden"):
+        return False  # the model has no use for them
     return key.startswith("data.") or (key in RunKeys.settings and RunKeys.settings[key].default is None)
+
+
+def _cell(row: Row, key: str) -> Value:
+    """runs.csv leaves a data key empty where it has its default."""
+    value = value_of(row.get(key))
+    if value is None and key.startswith("data."):
+        default = getattr(DataOptions, key.removeprefix("data."), None)
+        return default if isinstance(default, str | int | float) else None
+    return value
 
 
 def _idle(combinations: Sequence[Combination], index: int) -> Iterable[Combination]:

@@ -65,7 +65,8 @@ def train_alone(study: "StoredStudy", run: ScoredRun, out: Path | None) -> str:
     searched = ["lr", "epochs"] if sweep.search else []
     for key in (*sweep.swept, *searched):
         value = value_of(run.row.get(key))
-        if key in run.row and key != "arm" and (value is not None or may_be_null(key, run.row)):
+        is_null = may_be_null(key, run.row) and not key.startswith("data.")
+        if key != "arm" and (value is not None or is_null):
             changes[key] = f"{key}={value if isinstance(value, float) else label(value)}"
 
     arguments = []

@@ -1,5 +1,7 @@
 """What the curves that an experiment points to show, in words."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,10 +9,20 @@ import numpy as np
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.measures import Measure
 from bpexp.analysis.phrases import Section, describe, label, score, significant
+from bpexp.analysis.selected import Curve
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.statistics import turning_points
 
 MOST_SETTINGS = 4  # with more, the figure has to speak for itself
+SMALL_MOVE = 0.15
+
+_PLAIN_DESCENT = {
+    "optimizer": "sgd",
+    "schedule": "constant",
+    "batch_size": "full",
+    "parametrization": "standard",
+    "rule": "backprop",
+}
 
 
 def courses(findings: Findings) -> Iterator[Section]:
@@ -20,47 +32,53 @@ def courses(findings: Findings) -> Iterator[Section]:
         if name == "gradient_by_layer" and findings.tags("gradient_norm"):
             yield Section("Gradients before training", [_gradients(findings, settings)])
         elif findings.tags(name) and len(settings) <= MOST_SETTINGS:
-            lines = [_setting_line(findings, setting, name) for setting in settings]
-            yield Section(f"The course of {label(Measure(name).noun)}", list(filter(None, lines)))
+            if lines := list(_curve_lines(findings, settings, name)):
+                yield Section(f"The course of {label(Measure(name).noun)}", lines)
 
 
 def stability_edge(setting: TunedSetting) -> float | None:
     """Return 2/η, the sharpness above which plain descent on all rows at one fixed rate is unstable."""
     row = setting.runs[0].row
-    plain = (row["optimizer"], row["schedule"], row["batch_size"]) == ("sgd", "constant", "full")
+    plain = all(row[key] == value for key, value in _PLAIN_DESCENT.items())
     return 2 / setting.rate if plain and len(setting.rates) == 1 and setting.rate > 0 else None
 
 
-def _setting_line(findings: Findings, setting: TunedSetting, name: str) -> str:
-    """A family of layers is told by the layer that moves most."""
-    medians = {}
-    for tag in findings.tags(name):
+def _curve_lines(findings: Findings, settings: list[TunedSetting], name: str) -> Iterator[str]:
+    """Yield a line for each setting. A family of layers is told by the layer that moves most."""
+    medians: dict[TunedSetting, dict[str, Curve]] = defaultdict(dict)
+    widest = 0.0
+    for setting, tag in itertools.product(settings, findings.tags(name)):
         epochs, values = findings.curves(setting, tag)
         if len(epochs) and np.isfinite(values).all():
-            medians[tag] = epochs, np.median(values, axis=1)
-    if not medians:
-        return ""
-    tags = list(medians)
-    if "/layer_" in tags[0]:
-        tags = [max(tags, key=lambda tag: np.ptp(medians[tag][1]))]
-    text = "; ".join(_course(setting, Measure.of(tag), *medians[tag]) for tag in tags)
-    if name == "sharpness" and (edge := stability_edge(setting)):
-        text += f"; 2/η is {significant(edge, 4)}"
-    return f"{describe(setting.values)}: {text}." if setting.values else f"{text}."
+            median = np.median(values, axis=1)
+            medians[setting][tag] = epochs, median
+            widest = max(widest, np.ptp(median))
+
+    for setting, curves in medians.items():
+        tags = list(curves)
+        if "/layer_" in tags[0]:
+            tags = [max(tags, key=lambda tag: np.ptp(curves[tag][1]))]
+        text = "; ".join(_course(setting, Measure.of(tag), curves[tag], widest) for tag in tags)
+        if name == "sharpness" and (edge := stability_edge(setting)):
+            text += f"; 2/η is {significant(edge, 4)}"
+        yield f"{describe(setting.values)}: {text}." if setting.values else f"{text}."
 
 
-def _course(setting: TunedSetting, measure: Measure, epochs: np.ndarray, values: np.ndarray) -> str:
-    def at(place: int) -> str:
-        return (
-            score(values[place], setting.task, measure) if measure.percent else significant(values[place], 3)
-        )
-
-    start = f"{label(measure.noun)} goes from {at(0)}"
+def _course(setting: TunedSetting, measure: Measure, curve: Curve, widest: float) -> str:
+    """Moves that are small beside the `widest` curve's aren't worth telling."""
+    epochs, values = curve
+    shown = [
+        score(value, setting.task, measure) if measure.percent else significant(value, 3) for value in values
+    ]
+    subject = label(measure.noun)
+    if np.ptp(values) <= SMALL_MOVE * widest:
+        low, high = shown[values.argmin()], shown[values.argmax()]
+        return f"{subject} stays between {low} and {high}, and ends at {shown[-1]}"
     if turns := turning_points(values):
-        stops = ", then ".join(f"{at(place)} at epoch {epochs[place]:,}" for place in turns)
-        return f"{start} to {stops}, and ends at {at(-1)}"
+        stops = ", then ".join(f"{shown[place]} at epoch {epochs[place]:,}" for place in turns)
+        return f"{subject} goes from {shown[0]} to {stops}, and ends at {shown[-1]}"
     halfway = np.argmax(np.abs(values - values[0]) >= np.abs(values[-1] - values[0]) / 2)
-    return f"{start} to {at(-1)}, halfway by epoch {epochs[halfway]:,}"
+    return f"{subject} goes from {shown[0]} to {shown[-1]}, halfway by epoch {epochs[halfway]:,}"
 
 
 def _gradients(findings: Findings, settings: list[TunedSetting]) -> str:

@@ -98,7 +98,7 @@ FIGURES = {
     "gradient_by_layer": Plot(
         "Gradient size by layer",
         "The norm of each layer's weight gradient: the median and the middle half of the seeds. A line that "
-        "falls towards the input is a vanishing gradient.",
+        "falls towards the input is a vanishing gradient. Only layers with weights are counted.",
         profiles.gradient_by_layer,
         applies=_has_gradients,
         needs="a finished run with diagnostics, which diagnostics_every=0 turns off",

@@ -23,6 +23,8 @@ from bpexp.errors import InputError, unknown
 if TYPE_CHECKING:
     from bpexp.study.reader import StoredStudy
 
+_QUESTIONS = ("arm", "loss", "model")  # keys that are swept to be compared, rather than tuned
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -131,15 +133,15 @@ def build_grid(study: "StoredStudy", key: str | None = None, metric: str | None 
 
 
 def _default_key(sweep: SweepRecord) -> str | None:
-    """Prefer the named arms, then the loss. A sweeper's trials are no grid, so they can't be paired."""
+    """A sweeper's trials are no grid, so they can't be paired."""
     if sweep.other_sweeper:
         return None
     keys = [key for key in sweep.swept if key != "seed"]
     if sweep.search and sweep.search["rates"]:
         keys = [key for key in keys if key != "lr"]
-    return min(
-        keys, key=lambda key: (key != "arm", key != "loss", is_data_key(key), key == "lr"), default=None
-    )
+    preferred = [key for key in _QUESTIONS if key in keys]
+    others = sorted(keys, key=lambda key: (is_data_key(key), key == "lr"))
+    return next(iter(preferred or others), None)
 
 
 def _checked(key: str, swept: Sequence[str]) -> str:
@@ -177,7 +179,7 @@ def _context(study: "StoredStudy", key: str | None) -> list[str]:
 
 
 def _looks_for_best(sweep: SweepRecord, keys: Sequence[str]) -> bool:
-    """A sweep along one key compares its values, and so does one of arms or losses along one more key."""
+    """A sweep along one key compares its values, and so does one that sets a question beside it."""
     if keys and (sweep.other_sweeper or keys[-1] == "lr"):
         return True
-    return len(keys) > (2 if {"arm", "loss"} & set(keys) else 1)
+    return len(keys) > (2 if set(keys) & set(_QUESTIONS) else 1)

@@ -29,7 +29,8 @@ _PLUGINS = {
     "layer": "It gives its own forward and backward pass.",
     "init": "It draws the initial weights.",
     "schedule": "It sets the rate over training.",
-    "metric": "It gives a value for each row, and these are averaged.",
+    "model": "It lists the layers, each of which gives its own forward and backward pass.",
+    "callback": "It may change a run before each epoch.",
 }
 
 
@@ -97,6 +98,11 @@ def _training(findings: Findings) -> Iterator[str]:
         "and a batch's loss is the mean over its rows. At the output, δ = ∂C/∂z. In every such layer, the "
         "optimizer is given δˡ for bˡ and δˡ aˡ⁻¹ᵀ for Wˡ."
     )
+    if any(config.model == "cnn" for config in configs):
+        yield (
+            "A convolution is a dense layer on patches, padded to keep its size. Under model=cnn each "
+            "is followed by σ and a max pool, and then come the dense layers."
+        )
     plugins = dict.fromkeys((kind, name) for config in configs for kind, name, *_ in config.plugins)
     rows = [run.row for run in findings.grid.runs]
     # A plug-in may take a built-in's name, and then that formula is not the one in use.

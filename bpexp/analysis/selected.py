@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,6 +33,16 @@ def read_rows(study: "StoredStudy") -> list[Row]:
     rows = [dict(zip(columns, cells, strict=True)) for cells in frame.to_numpy(object).tolist()]
     places = {run_id: place for place, run_id in enumerate(dict.fromkeys(study.latest.run_ids))}
     return sorted(rows, key=lambda row: places[row["id"]])
+
+
+def rows_by_id(study: "StoredStudy", run_ids: Iterable[str]) -> list[Row]:
+    """Return the rows of some finished runs. This is much quicker than building the study's table."""
+    rows = []
+    for run_id in run_ids:
+        entry = study.entry(run_id)
+        state = {"id": run_id, "status": entry.result.status, "flaw": study.flaw(run_id)}
+        rows.append(entry.run.columns | entry.result.metrics | state)
+    return rows
 
 
 def read_tasks(study: "StoredStudy", rows: Sequence[Row]) -> dict[str, Task]:
@@ -69,6 +79,8 @@ def add_metric(study: "StoredStudy", rows: Sequence[Row], name: str) -> Measure:
     """Return the measure that `name` stands for. One with a curve and no column is entered in the rows."""
     filled = study.latest_runs.dropna(axis="columns", how="all")
     columns = [column for column in filled if Measure.of(column).rows]
+    if name in filled and name != "lr" and name in study.tags:
+        return Measure(name)  # what a plug-in's `measure` returns goes by its bare name
     for column in (f"test_{name}", name, f"train_{name}"):
         if column in columns:
             return Measure.of(column)

@@ -108,7 +108,8 @@ def _lead(findings: Findings, group: Group, one_pair: bool, reservation: str = "
     """Say who leads whom, by how much and where. With a `reservation`, the lead only seems to be there."""
     first = group[0]
     leader = _name(first.ranked[0])
-    losers = listed(_name(pair.ranked[1]) for pair in group)
+    trailing = {_name(pair.ranked[1]) for pair in group}
+    losers = listed(name for name in map(_name, findings.grid.settings) if name in trailing)
     gaps = [abs(pair.estimate.mean) for pair in group]
     size = " to ".join(dict.fromkeys([_amount(first, min(gaps)), _amount(first, max(gaps))]))
     if any(pair.missed for pair in group):

@@ -29,29 +29,37 @@ def answer(findings: Findings, out: Path | None = None) -> list[Section]:
     if grid.ranked:
         sections = [_best(findings, out), _winners(findings)]
     else:
-        sections = [*_published(findings), *courses(findings), *_comparisons(findings), _best(findings, out)]
+        sections = [*_own_result(findings), _best(findings, out)]
     sections = [section for section in sections if section.lines]
     if findings.study.latest.searching or grid.unfinished:
         sections[0] = Section(f"{sections[0].title} (provisional)", sections[0].lines)
     return sections
 
 
-def _published(findings: Findings) -> list[Section]:
+def _own_result(findings: Findings) -> list[Section]:
+    """Open with the experiment's curves, or its means, and set the published result beside them."""
     grid = findings.grid
+    sections = list(courses(findings))
     if "published" not in grid.question:
-        return []
-    lines = [f"Published: {label(grid.question['published'])}"]
-    if len(grid.settings) <= LISTED_MEANS and len({grid.measures(task)[0] for task in grid.tasks}) == 1:
-        measure = grid.measures(grid.tasks[0])[0]
-        parts = []
-        for arms in grid.contexts:
-            means = [
-                f"{arm_name(arm.arm)} {score(mean(arm.scores(measure)), arm.task, measure)}" for arm in arms
-            ]
-            context = describe(arms[0].context)
-            parts.append(", ".join(means).strip() + (f" at {context}" if context else ""))
-        lines.insert(0, f"Here, in {label(measure.noun)}: {'; '.join(parts)}.")
-    return [Section("Beside the published result", lines)]
+        return [*sections, *_comparisons(findings)]
+    measures = {grid.measures(task)[0] for task in grid.tasks}
+    has_curves = any(map(findings.tags, grid.question.get("plots", ())))
+    if 1 < len(grid.settings) <= LISTED_MEANS and len(measures) == 1 and not has_curves:
+        sections.insert(0, _means(grid, measures.pop()))
+    first, *others = [*sections, *_comparisons(findings)]
+    return [Section(first.title, [*first.lines, f"Published: {label(grid.question['published'])}"]), *others]
+
+
+def _means(grid: Grid, measure: Measure) -> Section:
+    lines = []
+    for arms in grid.contexts:
+        means = []
+        for arm in arms:
+            value = score(mean(arm.scores(measure)), arm.task, measure)
+            means.append(f"{value} for {arm_name(arm.arm)}" if arm.arm else value)
+        context = describe(arms[0].context)
+        lines.append(f"{context}: {listed(means)}." if context else f"{listed(means)}.")
+    return Section(_title(grid, measure), lines)
 
 
 def _comparisons(findings: Findings) -> list[Section]:
@@ -131,7 +139,7 @@ def _best(findings: Findings, out: Path | None) -> Section:
         which = f": {names}" if findings.grid.ranked else ""
         lines.append(f"{len(rivals):,} of {count(len(others), 'other')} can't be told from it{which}.")
     elif others:
-        lines.append("Every other is detectably worse.")
+        lines.append("All others are detectably worse.")
 
     lines.append(f"predict and export use its run {run.id}.")
     if not findings.grid.ranked:

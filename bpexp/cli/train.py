@@ -63,21 +63,19 @@ def _unfinished(session: "Session") -> str | None:
     """Say so if a lone run stopped short, by the verdict's own rule, and give the command that goes on."""
     from bpexp.analysis.commands import more_epochs
     from bpexp.analysis.progress import measure_progress
-    from bpexp.analysis.runs import ScoredRun
+    from bpexp.analysis.selected import read_tasks, rows_by_id
     from bpexp.analysis.setting import TunedSetting
-    from bpexp.analysis.task import Task
     from bpexp.study.reader import StoredStudy
 
     (run, result), *others = session.results.items()
     if others or result.status != "done":
         return None
     study = StoredStudy(session.options.out)
-    info = study.info(run.id)
-    scored = ScoredRun.from_row({"id": run.id, "status": "done", **run.columns, **result.metrics}, info)
-    setting = TunedSetting({}, {}, Task(info, [scored]), (scored,))
+    (task,) = read_tasks(study, rows_by_id(study, [run.id])).values()
+    setting = TunedSetting({}, {}, task, tuple(task.runs))
     pace = measure_progress(study, [setting])[setting]
     if pace.stopped or (setting.learned and not pace.improving):
         return None
     state = "is unfinished: it was still improving" if setting.learned else "had not left chance"
-    note = f"It {state} after {count(scored.epochs, 'epoch')}."
+    note = f"It {state} after {count(setting.epochs, 'epoch')}."
     return note + more_epochs(study, None, [setting]).replace("\n", "\n  ")

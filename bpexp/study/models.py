@@ -12,6 +12,7 @@ from bpexp.backprop.outputs import OUTPUTS
 from bpexp.backprop.structure import Structure
 from bpexp.config.plugins.stored import stored_model
 from bpexp.config.run_config import RunConfig
+from bpexp.data.info import DatasetInfo
 from bpexp.errors import InputError
 from bpexp.study.checkpoints import load_checkpoint
 from bpexp.study.datasets import load_info
@@ -27,6 +28,7 @@ from bpexp.training.records import BY_SEED
 @dataclass(frozen=True)
 class Predictor:
     config: RunConfig
+    info: DatasetInfo
     network: Network
     """Takes nan_to_num((x − shift) scale); a regression's value is output · target_std + target_mean."""
     shift: np.ndarray
@@ -35,14 +37,21 @@ class Predictor:
     target_std: np.ndarray
 
     def __call__(self, x: np.ndarray, logits: bool = False) -> np.ndarray:
-        """The outputs for unscaled rows, or with `logits` their zᴸ."""
+        """Return the outputs for unscaled rows, or with `logits` their zᴸ."""
         z = compute_logits(self.config, self.network, np.asarray(x), self.shift, self.scale)
         outputs = z if logits else OUTPUTS[self.network.output]().forward(z.T).T
         return outputs.numpy() * self.target_std + self.target_mean
 
     def export(self, path: Path) -> None:
-        """Write the `nn.Sequential`'s state dict as safetensors, with the scaling in its metadata."""
-        metadata = {name: json.dumps(getattr(self, name).tolist()) for name in BY_SEED}
+        """Write the `nn.Sequential`'s state dict as safetensors, with all that it takes to use it."""
+        about = {name: getattr(self, name).tolist() for name in BY_SEED} | {
+            "features": self.info.features,
+            "categories": self.info.layout.categories,
+            "ticks": self.info.layout.ticks,
+            "classes": self.info.classes,
+            "targets": self.info.targets,
+        }
+        metadata = {name: json.dumps(value) for name, value in about.items()}
         model = self.network.to_torch()
         try:
             with path.open("xb") as file:
@@ -66,7 +75,7 @@ def load_model(folder: Folder, entry: Entry) -> Predictor:
     stored = stored_params(model.structure, params)
     unpack({name: _array(arrays, name, model.structure)[entry.place] for name in stored}, stored)
     group = entry.plan.seeds.index(run.seed)
-    return Predictor(run.config, Network.of(model, params), *(arrays[name][group] for name in BY_SEED))
+    return Predictor(run.config, info, Network.of(model, params), *(arrays[name][group] for name in BY_SEED))
 
 
 def _array(arrays: dict[str, np.ndarray], name: str, structure: Structure) -> np.ndarray:
