@@ -32,8 +32,8 @@ def courses(findings: Findings) -> Iterator[Section]:
         if name == "gradient_by_layer" and findings.tags("gradient_norm"):
             yield Section("Gradients before training", [_gradients(findings, settings)])
         elif findings.tags(name) and len(settings) <= MOST_SETTINGS:
-            if lines := list(_curve_lines(findings, settings, name)):
-                yield Section(f"The course of {label(Measure(name).noun)}", lines)
+            lines = list(_curve_lines(findings, settings, name))
+            yield Section(f"The course of {label(Measure(name).noun)}", lines)
 
 
 def stability_edge(setting: TunedSetting) -> float | None:

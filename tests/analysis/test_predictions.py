@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 import bpexp
 from bpexp.analysis.methods import methods
 from bpexp.cli.main import main
+from bpexp.layers import Activate, Dense
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(200, 2))
@@ -80,3 +81,18 @@ def test_several_labels_to_a_row_are_reported_and_predicted(tmp_path, soft):
         assert (predicted == y).mean() > 0.9 and set(predicted.flat) == {0, 1}
     assert "chance" not in study.compare().verdict
     assert "left as they are" in methods_text(study) and "Scaling and" not in methods_text(study)
+
+
+def test_a_plug_in_model_is_compared_with_the_mlp_at_every_value_of_a_key_that_it_ignores(tmp_path):
+    @bpexp.model("funnel")
+    class Funnel:
+        def layers(self, outputs):
+            return [Dense(6), Activate("tanh"), Dense(5), Activate("tanh"), Dense(4), Dense(outputs)]
+
+    study = sweep(tmp_path, "model=mlp,funnel", "depth=1,2", "seed=0,1", "epochs=10")
+    comparison = study.compare()
+    assert comparison.key == "model" and "funnel against mlp" in comparison.verdict
+    assert comparison.differences.query("measure == 'test_accuracy'")["depth"].tolist() == [1, 2]
+    assert "The model funnel is a plug-in" in methods_text(study)
+    first_panel = study.plot("gradient_by_layer").axes[0]
+    assert [len(line.get_xdata()) for line in first_panel.lines] == [2, 4]

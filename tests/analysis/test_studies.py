@@ -24,7 +24,7 @@ QUICK = "data=iris lr=0.3 epochs=20 seed=0,1"
 STUDIES = {
     "deep_networks": ("depth=2,4 lr=0.1 epochs=3 seed=0,1", "arm", "speed", "by arm"),
     "depth_vs_loss": (f"{QUICK} depth=1,2", "loss", "speed", "cross_entropy against squared_error"),
-    "double_descent": ("width=2,4,12 epochs=3 seed=0,1", "width", "scores", "at width=12"),
+    "double_descent": ("width=2,4,12 epochs=3 seed=0,1", "width", "scores", "for width=12"),
     "edge_of_stability": ("lr=0.1,0.2 epochs=3 seed=0", "lr", "curve-sharpness", "2/η is 20"),
     "feedback_alignment": (f"{QUICK} depth=1", "rule", "learning_curves", "by rule"),
     "grokking": ("width=8 epochs=3 seed=0", "weight_decay", "curve-accuracy", "validation accuracy goes"),
@@ -70,7 +70,7 @@ def test_each_studys_page_opens_with_its_own_result(tmp_path, monkeypatch, name)
     assert f"<h1>{question}</h1>" in opening
     assert words in opening.partition("</h1>")[2]
     assert rest.startswith(f'id="{figure}"')
-    manual = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("studies.md", "papers.md"))
+    manual = "".join((ROOT / "docs" / file).read_text("utf-8") for file in ("studies.md", "papers.md"))
     assert f"experiment={name}" in manual
 
 
