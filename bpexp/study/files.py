@@ -14,7 +14,7 @@ from bpexp.errors import InputError
 
 T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 NAMES = ("runs.csv", "sweeps", "data", "stacks", "tensorboard", "errors", "report")
 
 _NUMBERED = re.compile(r"([0-9]{6}|[1-9][0-9]{6,})(\.json|\.checkpoint|\.safetensors)")
