@@ -1,15 +1,12 @@
 site_name: bpexp
-theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
+theme: readthedocs
 hooks: [docs/site_hooks.py]
 exclude_docs: site_hooks.py
 not_in_nav: /file-*
 validation:
   omitted_files: warn
   anchors: warn
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences, toc]
+markdown_extensions: [toc]
 plugins:
   - search
   - mkdocstrings:

@@ -28,6 +28,12 @@ PAGES = [
     *(page for page in sorted(ROOT.glob("docs/*.md")) if page.name not in TESTED_ELSEWHERE),
 ]
 NEEDS_MORE = ("board", "device=cuda", "hydra/sweeper=optuna")  # a browser, a GPU, another package
+PRELUDE = """
+import torch, bpexp
+x, x_val, x_test = torch.randn(3, 60, 4, generator=torch.Generator().manual_seed(0))
+y, y_val, y_test = (rows[:, :3].argmax(1) for rows in (x, x_val, x_test))
+net = bpexp.Network([4, 5, 3])
+"""
 USES_A_STUDY = re.compile(r'bpexp (report|predict) study|load\("study"|"study/')
 
 
@@ -47,7 +53,7 @@ def shortened(words):
     if words[0] not in ("sweep", "train") or "--cfg" in words:
         return words
     kept = [word for word in words if not word.startswith(("epochs=", "seed=", "width="))]
-    return [*kept, "epochs=2", *(["seed=0,1"] if words[0] == "sweep" else [])]
+    return [*kept, "epochs=2", "report=false", *(["seed=0,1"] if words[0] == "sweep" else [])]
 
 
 def write_files(page):
@@ -82,7 +88,7 @@ def test_a_pages_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_files(page)
     names = {"__name__": "__main__"}
-    exec("import torch, bpexp", names)
+    exec(PRELUDE, names)
     for language, block in blocks(page):
         if USES_A_STUDY.search(block) and not Path("study").exists():
             write_study()
@@ -93,4 +99,5 @@ def test_a_pages_blocks_run(page, tmp_path, monkeypatch):
             Path("mine/experiment/wide.yaml").write_text(block, "utf-8")
         else:
             for words in commands(block):
-                assert main(shortened(words)) == 0, words
+                is_mistaken = "--backward" in words  # the manual's backward pass has a mistake to find
+                assert main(shortened(words)) == (1 if is_mistaken else 0), words

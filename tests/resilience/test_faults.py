@@ -154,7 +154,7 @@ def test_the_weights_of_another_study_are_not_taken_for_its_own(folder, other):
 def test_a_damaged_marker_is_named_with_its_remedy(folder):
     folder.sweep("epochs=1")
     (folder.path / "study.json").write_text("")
-    with pytest.raises(bpexp.InputError, match=r'study.json is damaged.*\n.*write \{"bpexp_format": 2\}'):
+    with pytest.raises(bpexp.InputError, match=r'study.json is damaged.*\n.*write \{"bpexp_format": 3\}'):
         folder.sweep("epochs=1")
 
 

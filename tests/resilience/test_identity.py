@@ -117,10 +117,10 @@ def test_a_sweep_records_its_command_versions_and_device(folder):
 
 def test_a_newer_format_is_refused_and_left_alone(folder):
     folder.sweep("epochs=1")
-    (folder.path / "study.json").write_text('{"bpexp_format": 3}')
+    (folder.path / "study.json").write_text('{"bpexp_format": 4}')
     before = folder.files()
     for attempt in (lambda: folder.sweep("epochs=2"), lambda: bpexp.load(folder.path)):
-        with pytest.raises(bpexp.InputError, match=r"format 3.*\nUpgrade bpexp"):
+        with pytest.raises(bpexp.InputError, match=r"format 4.*\nUpgrade bpexp"):
             attempt()
     assert folder.files() == before
 

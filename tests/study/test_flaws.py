@@ -60,7 +60,7 @@ def test_a_flawed_run_is_trained_anew(out, train, sweep):
     study = train(f"{COMMON} {sweep}")
     assert not any(map(study.flaw, study.latest.run_ids))
     assert flaws(pd.read_csv(out / "runs.csv")) == flaws(study.runs) != {}
-    assert json.loads((out / "study.json").read_text()) == {"bpexp_format": 2}
+    assert json.loads((out / "study.json").read_text()) == {"bpexp_format": 3}
     assert study.entry("r15ece846cf61").plan.number == 3  # batch_size=45 is sound, and stays
 
 
