@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from bpexp.backprop.architectures import MLP, MODELS, Chain
 from bpexp.backprop.convolution import Conv, MaxPool
 from bpexp.backprop.layers import Residual
@@ -13,6 +15,7 @@ from bpexp.backprop.parts import Shape
 from bpexp.backprop.structure import Structure
 from bpexp.config.keys import RunKeys, settings_in_force
 from bpexp.config.plugins.loading import describe
+from bpexp.config.plugins.seeding import borrowed_generator
 from bpexp.config.run_config import LAYER_KEYS, RunConfig, common
 from bpexp.data.info import DatasetInfo
 from bpexp.errors import InputError, unknown
@@ -23,12 +26,11 @@ _OF_THE_DATA = ("outputs", "inputs", "shape")
 def model_of(config: RunConfig, info: DatasetInfo) -> Model:
     """Build a run's model. A list of layers that doesn't fit the data raises `InputError`."""
     values = part_values(config)
-    if config.model == "mlp":
-        sizes = (len(info.features), *config.hidden, info.outputs)
-        chain = Chain(sizes, config.activation, config.norm, config.residual, config.bias, config.dropout)
-        structure = Structure.of_chain(chain, values)
-    else:
-        structure = _structure(config, info, values)
+    with borrowed_generator():  # users' layers are made and tried here, and may draw from it
+        torch.default_generator.manual_seed(0)
+        structure = (
+            _perceptron(config, info, values) if config.model == "mlp" else _listed(config, info, values)
+        )
     return Model(
         structure, config.output, (config.loss,), config.rule, config.parametrization == "mup", values
     )
@@ -70,7 +72,13 @@ def _argument_names(model: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _structure(config: RunConfig, info: DatasetInfo, values: Mapping[str, Any]) -> Structure:
+def _perceptron(config: RunConfig, info: DatasetInfo, values: Mapping[str, Any]) -> Structure:
+    sizes = (len(info.features), *config.hidden, info.outputs)
+    chain = Chain(sizes, config.activation, config.norm, config.residual, config.bias, config.dropout)
+    return Structure.of_chain(chain, values)
+
+
+def _listed(config: RunConfig, info: DatasetInfo, values: Mapping[str, Any]) -> Structure:
     shape = config.input_shape or info.shape
     title = f"the model {config.model!r}"
     try:
