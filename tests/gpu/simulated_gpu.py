@@ -286,7 +286,7 @@ class Rules(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         if name == "__get__":
             name = getattr(function.__self__, "__name__", "")
-        if name in METADATA or name == "__set__" or set(types) - {Tensor}:
+        if name in METADATA or name == "__set__" or set(types) - {Tensor, torch.nn.Parameter}:
             return function(*args, **kwargs)
         if name in SPECIAL and args and isinstance(args[0], Tensor):
             return SPECIAL[name](*args, **kwargs)

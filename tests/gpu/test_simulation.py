@@ -26,7 +26,7 @@ def captured(action):
 
 
 def test_values_are_real_and_stay_on_their_device():
-    x = torch.arange(4.0, device="cuda", requires_grad=True)
+    x = torch.nn.Parameter(torch.arange(4.0, device="cuda"))
     x[1:].square().sum().backward()
     assert x.grad.device == torch.device("cuda:0")
     assert x.grad.cpu().numpy().tolist() == [0, 2, 4, 6]
