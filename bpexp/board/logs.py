@@ -96,7 +96,7 @@ class Logs:
         start = sessions[hparams.START].session_start_info
         settings = {}
         for key, stored in sorted(start.hparams.items()):
-            settings[key] = hparams.typed(key, getattr(stored, stored.WhichOneof("kind")))
+            settings[key] = hparams.as_logged_today(key, getattr(stored, stored.WhichOneof("kind")))
         seed = int(settings.pop("seed", hparams.NO_NUMBER))
         scalars = {tag: np.array(flat).reshape(-1, 3) for tag, flat in points.items()}
         status = sessions[hparams.END].session_end_info.status

@@ -86,9 +86,11 @@ class ViewProvider(provider.DataProvider):
         logs = self._logs
         wanted = run_tag_filter or provider.RunTagFilter()
         found = {}
-        for name in _among(logs, wanted.runs):
-            series = _series(logs[name], plugin_name)
-            if tags := _among(series, wanted.tags):
+        for name in logs if wanted.runs is None else wanted.runs:
+            log = logs.get(name.removesuffix("\\"))  # on Windows, HParams asks for a run as for a folder
+            series = _series(log, plugin_name) if log else {}
+            tags = [tag for tag in series if wanted.tags is None or tag in wanted.tags]
+            if tags:
                 found[name] = {tag: convert(series[tag]) for tag in tags}
         return found
 
@@ -102,10 +104,6 @@ def _series(log: Log, plugin_name: str) -> Mapping[str, Any]:
     if not log.settings:
         return {}
     return {hparams.START: log.start_info, hparams.END: hparams.end_info(log.status)}
-
-
-def _among(present: Mapping[str, Any], wanted: frozenset[str] | None) -> list[str]:
-    return list(present) if wanted is None else [name for name in wanted if name in present]
 
 
 def _sample(points: Sequence[Any] | np.ndarray, most: int) -> np.ndarray:

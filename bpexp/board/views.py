@@ -76,8 +76,8 @@ def _by_setting(logs: Sequence[Log], planned: Sequence[str]) -> list[list[Log]]:
     keys = [key for key in planned if key in known]
     keys += sorted(set.intersection(*key_sets).difference(keys))
     groups = defaultdict(list)
-    for log in logs:
-        settings = {key: log.settings.get(key, hparams.typed(key, None)) for key in keys}
+    for log, row in zip(logs, hparams.with_same_keys([log.settings for log in logs]), strict=True):
+        settings = {key: row[key] for key in keys}
         deciding = tuple(settings[key] for key in keys if key != "data.path")  # a file may move between seeds
         groups[deciding].append(replace(log, settings=settings))
     return list(groups.values())

@@ -11,7 +11,7 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 
-from bpexp.config.run_config import Run, RunConfig
+from bpexp.config.run_config import Run
 from bpexp.data.info import DatasetInfo
 from bpexp.errors import InputError
 from bpexp.study import hparams
@@ -45,7 +45,8 @@ class EventLog:
         Only the `earlier` ones may have folders. `extras` are the columns of the metrics that were asked for.
         """
         configs = {run.config.digest: run.config for run in (*earlier, *reversed(runs))}
-        known = _settings_with_all_keys(configs)
+        all_rows = hparams.with_same_keys([hparams.settings(config) for config in configs.values()])
+        known = dict(zip(configs, all_rows, strict=True))
         rows = {run.config.digest: known[run.config.digest] for run in runs}
         settings = list(rows.values())
         shown = sorted(column_keys(settings), key=lambda key: key not in swept)
@@ -96,13 +97,6 @@ class EventLog:
         yield (framed(head + self._starts.event(run)) for run in runs)
 
 
-def _settings_with_all_keys(configs: dict[str, RunConfig]) -> dict[str, hparams.Settings]:
-    """Return each config's settings, with the keys of the others' plug-ins unset."""
-    rows = {digest: hparams.settings(config) for digest, config in configs.items()}
-    unset = dict.fromkeys((key for row in rows.values() for key in row), "")
-    return {digest: unset | row for digest, row in rows.items()}
-
-
 def _infos(folder: Folder, fingerprints: Iterable[str]) -> Iterator[DatasetInfo]:
     for fingerprint in fingerprints:
         with suppress(InputError):  # an earlier sweep's damaged info is no reason to stop this one
@@ -150,8 +144,8 @@ def _endings(results: Sequence[Result], now: float) -> Iterator[Piece]:
 
 def _histograms(history: History, last_epochs: np.ndarray, now: float) -> Iterator[Piece]:
     for tag, series in history.items():
-        if series.values.ndim != 3:
-            continue
+        if series.values.ndim != 3 or "/" not in tag:
+            continue  # a tensor under a bare name is a metric's, which is only stored
         piece = []
         for values, last_epoch in zip(series.values, last_epochs, strict=True):
             records = [

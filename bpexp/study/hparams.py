@@ -28,18 +28,33 @@ Settings = dict[str, float | str]
 
 _DECLARED = RunKeys.settings | {key: found[0] for key, found in part_settings().items()}
 _NUMBERS = {"depth", "width", "lr", "epochs", "seed"}
-_NUMBERS |= {key for key, setting in _DECLARED.items() if setting.constraint.kind in (int, float)}
+_NUMBERS |= {f"data.{name}" for name in ("bits", "modulus", "folds", "train_size", "label_noise")}
+_NUMBERS |= {
+    key for key, setting in _DECLARED.items() if setting.constraint.kind in (int, float) and "." not in key
+}
 _DATA_KEYS = ("data", *(f"data.{field.name}" for field in fields(DataOptions) if field.name != "name"))
 _FIRST_SHOWN = 5  # TensorBoard's own limit
 
 
 def settings(config: RunConfig) -> Settings:
-    """Return the same keys with the same types for every config, as TensorBoard can't sort mixed types."""
     values = dict.fromkeys(_DATA_KEYS) | config.columns
     values["plugins"] = " ".join(f"{name}-{fingerprint[:8]}" for _, name, fingerprint in config.plugins)
     if config.batch_size != "full":
         values["batch_size"] = f"{config.batch_size:9}"  # as text, 8 < 32 < full
-    return {key: typed(key, value) for key, value in values.items()}
+    return {key: _typed(key, value) for key, value in values.items()}
+
+
+def with_same_keys(rows: Sequence[Settings]) -> list[Settings]:
+    """Give every row every key, with one type for each key, as TensorBoard can't sort mixed types.
+
+    A plug-in's setting is a number if all of its values are.
+    """
+    filled: list[Settings] = [{} for _ in rows]
+    for key in dict.fromkeys(key for row in rows for key in row):
+        is_number = key in _NUMBERS or all(not isinstance(row.get(key), str) for row in rows)
+        for row, full_row in zip(rows, filled, strict=True):
+            full_row[key] = row.get(key, NO_NUMBER) if is_number else _text(row.get(key))
+    return filled
 
 
 def is_set(value: float | str) -> bool:
@@ -53,7 +68,7 @@ def experiment(rows: Sequence[Settings], keys: Sequence[str], metrics: Sequence[
         if key not in keys:
             continue
         column = data.experiment.hparam_infos.add(name=key, differs=key in keys[:_FIRST_SHOWN])
-        if key in _NUMBERS:
+        if key == "seed" or not isinstance(rows[0][key], str):
             column.type = api_pb2.DATA_TYPE_FLOAT64
         else:
             column.type = api_pb2.DATA_TYPE_STRING
@@ -122,12 +137,23 @@ def metrics_of(infos: Collection[DatasetInfo], extras: Iterable[str]) -> list[st
     return [*names, "val_loss", "train_loss", *extras, "grad_error", "kept_epoch", *curves]
 
 
-def typed(key: str, value: Any) -> float | str:
-    """Give a setting's value the type of its column. Format 2 logged `lr` and `epochs` as text."""
-    if key in _NUMBERS and isinstance(value, str):
-        return float(value)
+def _typed(key: str, value: Any) -> float | str:
     if key in _NUMBERS:
         return NO_NUMBER if value is None else value
+    of_a_part = "." in key and key not in _DATA_KEYS
+    if of_a_part and type(value) in (int, float) and value >= 0:
+        return value
+    return _text(value)
+
+
+def as_logged_today(key: str, value: float | str) -> float | str:
+    """Convert a value that was read from an event. Format 2 logged some numbers as text."""
+    if key in _NUMBERS and isinstance(value, str):
+        return float(value) if value else NO_NUMBER
+    return value
+
+
+def _text(value: Any) -> str:
     return "" if value is None else str(value).encode(errors="backslashreplace").decode()
 
 

@@ -8,7 +8,16 @@ from bpexp.study.hparams import Settings, is_set
 RUN_NAME = re.compile(r"(?P<label>.*),seed=\d+,(?P<id>r[0-9a-f]{12})")
 
 _ALWAYS = ("depth", "loss", "lr")
-_FOLLOWERS = ("output", "lr", "batch_size", "last_batch", "epochs", "data_id")  # may just follow another key
+# These may merely follow from other keys.
+_FOLLOWERS = (
+    "output",
+    "lr",
+    "batch_size",
+    "last_batch",
+    "epochs",
+    "data_id",
+    "plugins",
+)  # may follow other keys
 _SHORT = {"weight_decay": "wd", "batch_size": "batch"}
 _MOST_BYTES = 64  # Windows allows a path 260 characters; with this, about 145 of them are inside the study
 
@@ -17,7 +26,7 @@ def telling_keys(rows: Sequence[Mapping[str, object]], always: Sequence[str] = _
     """Return the keys that tell these settings apart, less those that follow from others, as `hidden` may."""
     keys = list(always)
     groups = [0] * len(rows)  # rows that the keys so far can't tell apart have one number
-    for key in sorted(rows[0], key=lambda key: key in _FOLLOWERS):
+    for key in sorted(rows[0], key=lambda key: (key != "model", key in _FOLLOWERS)):
         numbers: dict[tuple[int, object], int] = {}
         finer = []
         for group, row in zip(groups, rows, strict=True):

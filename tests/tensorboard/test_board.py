@@ -1,3 +1,4 @@
+import json
 import shutil
 import signal
 import socket
@@ -12,6 +13,7 @@ from bpexp.board.live import LiveStudy
 from bpexp.board.logs import STEP, VALUE
 from bpexp.board.views import LAYERS, MEANS, OVERVIEW, RUNS
 from bpexp.cli.main import main
+from bpexp.layers import Activate, Dense
 from bpexp.study.reader import StoredStudy
 from bpexp.study.writer import StudyWriter
 
@@ -128,6 +130,59 @@ def test_rates_and_epochs_sort_as_numbers(study, train, serve):
     server = serve("board", study)
     for key, values in {"lr": [1, 1, 3, 3, 10, 10], "epochs": [2, 2, 2, 10, 10, 10]}.items():
         assert [row["hparams"][key] for row in server.rows(hparam=key, order="ORDER_ASC")] == values
+
+
+def test_numbers_of_plugins_and_of_the_data_sort_as_numbers(study, train, serve):
+    @bpexp.activation("steep")
+    class Steep:
+        gain: float = 1.0
+
+        def forward(self, z):
+            return (self.gain * z).tanh()
+
+        def derivative(self, z, a):
+            return self.gain * (1 - a * a)
+
+    train("epochs=1")
+    train("activation=steep steep.gain=3,10 data.train_size=9,30 epochs=1")
+    server = serve("board", study)
+    for key, values in {"steep.gain": [-1, 3, 3, 10, 10], "data.train_size": [-1, 9, 9, 30, 30]}.items():
+        assert [row["hparams"][key] for row in server.rows(hparam=key, order="ORDER_ASC")] == values
+
+
+def test_a_metric_of_the_run_is_a_curve_and_a_column_and_its_tensors_are_left_out(study, train, serve):
+    @bpexp.metric("weights")
+    class Weights:
+        def measure(self, run):
+            first = run.net.weights[0]
+            return {"norm_squared": first.square().sum(), "row": first[0], "matrix": first}
+
+    runs = train("metrics=[weights] epochs=3 seed=0,1")
+    server = serve("board", study)
+    curves = server.curves("norm_squared")
+    for name, (steps, values) in curves.items():
+        assert steps == [0, 1, 2, 3]
+        assert values[-1] == pytest.approx(runs.norm_squared[name.rpartition(",")[2]])
+        asked = {"sessionName": name, "metricName": {"tag": "final/norm_squared"}}
+        assert len(server.get("plugin/hparams/metric_evals", request=json.dumps(asked))) == 4
+    assert len(curves) == 2
+    ((_, mean),) = server.curves("norm_squared", MEANS).values()
+    assert mean[-1] == pytest.approx(runs.norm_squared.mean())
+    for log in LiveStudy(study).view(RUNS).logs.values():
+        assert not log.histograms and not {"row", "matrix"} & set(log.scalars)
+
+
+def test_models_without_a_depth_have_names_and_layers(study, train):
+    @bpexp.model("pair")
+    class Pair:
+        def layers(self, outputs):
+            return [Dense(5), Activate("tanh"), Dense(outputs)]
+
+    train("model=pair epochs=1")
+    train("depth=2 epochs=1")
+    board = LiveStudy(study)
+    assert len(board.view(OVERVIEW).logs) == 2 and len(board.view(LAYERS).logs) == 3
+    assert sorted(board.view(OVERVIEW).logs) == ["mlp", "pair"]
 
 
 @pytest.mark.parametrize("number", [1, 2])

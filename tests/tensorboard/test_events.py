@@ -92,10 +92,8 @@ def test_all_runs_have_the_same_hparams_with_the_same_types(study, train):
 
 
 @pytest.mark.parametrize("number", [1, 2])
-def test_a_released_study_that_is_extended_has_one_type_for_each_hparam(study, train, monkeypatch, number):
+def test_a_released_study_that_is_extended_has_one_type_for_each_hparam(study, train, number):
     shutil.copytree(Path(__file__).parents[1] / "resilience" / "fixtures" / f"format-{number}", study)
-    monkeypatch.setattr("bpexp.study.writer.FORMAT", 4)
-    monkeypatch.setattr("bpexp.study.files.FORMAT", 4)
     runs = train("epochs=1")
     assert len(runs) == 5 and folders(study).keys() == set(runs.index)
     rows = [settings(folder) for folder in folders(study).values()]

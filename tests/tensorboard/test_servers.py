@@ -1,5 +1,7 @@
 """Real servers, left running while a study is interrupted, resumed and extended."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -36,7 +38,8 @@ def test_servers_follow_a_study(study, train, interrupt, serve):
 
     def shows_every_row(server):
         assert ids(server.runs()) == sorted(runs.index)
-        for order, sign in (("ORDER_ASC", 1), ("ORDER_DESC", -1)):
+        has_metrics = os.name != "nt" or server is servers[-1]  # see the manual's limits
+        for order, sign in (("ORDER_ASC", 1), ("ORDER_DESC", -1)) if has_metrics else ():
             listed = [row["name"] for row in server.rows(metric=ACCURACY, order=order)]
             expected = sign * np.sort(sign * runs.val_accuracy)  # NaN last
             assert runs.val_accuracy[listed].tolist() == pytest.approx(expected, nan_ok=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from bpexp.analysis.progress import Pace, measure_progress
 from bpexp.analysis.ranking import best_run
-from bpexp.analysis.selected import read_rows, read_tasks
+from bpexp.analysis.selected import read_tasks, rows_by_id
 from bpexp.analysis.setting import TunedSetting
 from bpexp.config.request import Request
 from bpexp.config.run_config import Run
@@ -142,8 +142,7 @@ class Search:
     def _read_results(self, runs: dict[Setting, list[Run]]) -> None:
         """Score the settings as the verdict would."""
         study = StoredStudy(self._request.options.out)
-        study.latest = replace(study.latest, run_ids=tuple(run.id for run in self._request.runs), arms={})
-        tasks = read_tasks(study, read_rows(study))
+        tasks = read_tasks(study, rows_by_id(study, [run.id for run in self._request.runs]))
         scored = {run.id: run for task in tasks.values() for run in task.runs}
         for setting in self._settings:
             setting.runs = runs[setting]
