@@ -54,7 +54,7 @@ def interpret(table: Table, column: int, notation: Notation) -> Input | LeftOut:
         return LeftOut("an index without a name")
     if whole and (reason := why_serial(known, name, first=column == 0)):
         return LeftOut(reason)
-    if absent.any() and (known == 1).all():  # 1 or nothing
+    if absent.any() and len(known) > 1 and (known == 1).all():  # 1 or nothing
         return as_ticks(Categories(["1"], np.where(absent, -1, 0)))
     return values
 
@@ -73,7 +73,7 @@ def _interpret_text(found: Categories) -> Categories | LeftOut:
     filled = int((found.codes >= 0).sum())
     if not filled:
         return LeftOut("empty")
-    if distinct == 1 and filled == len(found.codes):
+    if distinct == 1 and filled in (1, len(found.codes)):  # a lone remark, or a constant
         return LeftOut(f"always {brief(found.names[0])!r}")
     if are_dates(found.names):
         return DATES

@@ -71,7 +71,8 @@ class Table:
             return found
         width = len(self.names)
         if not re.fullmatch(r"-?\d{1,9}", column):
-            raise unknown(f"{setting} column", column, [brief(name) for name in self.names[:100]])
+            error = unknown(f"{setting} column", column, [brief(name) for name in self.names[:100]])
+            raise InputError("\n".join([str(error), *self.notes]))  # which may show a wrong sheet or header
         if not -width <= int(column) < width:
             raise InputError(f"{setting}={column}, but the columns of {self.source} are 0 to {width - 1}.")
         return int(column) % width

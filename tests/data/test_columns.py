@@ -136,6 +136,7 @@ def test_rows_without_a_target_are_counted_and_skipped(read):
         ("name", [f"person {row}" for row in ROWS]),
         ("ticket", [f"PC {row}" if row % 4 == 0 else row * 37 for row in ROWS]),
         ("remark", ""),
+        ("remark", ["checked"] + [""] * 59),
         ("", ROWS % 20),  # pandas' index of three tables that were joined
         ("index", ROWS % 20),
         ("Sample No", ROWS + 1901),

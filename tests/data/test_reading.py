@@ -198,6 +198,7 @@ def test_a_workbook(tmp_path):
         ({"sheet": "bad"}, "row 6, column 'width'"),
         ({"sheet": 1}, "row 6, column 'width'"),
         ({"sheet": "god"}, "Did you mean 'good'"),
+        ({"target": "price"}, "Read sheet 'good', of good, bad"),
         ({"delimiter": "tab"}, "means nothing"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -61,7 +61,7 @@ def weights(study):
     assert models
     return [
         [
-            *(tensor.tolist() for p in model.network.parameters() for tensor in p.values()),
+            *(tensor.tolist() for p in model.network.params for tensor in p.values()),
             *(getattr(model, name).tolist() for name in ("shift", "scale", "target_mean", "target_std")),
         ]
         for model in models
