@@ -11,7 +11,7 @@ from benchmarks.hardware import Hardware
 from benchmarks.process import Crash, call
 from benchmarks.race import CONTENDERS, Entry, Race
 from benchmarks.report import markdown, write_json
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import WORKLOADS, Workload, drawn
 from bpexp.data.load import load
 from bpexp.data.options import DataOptions
 from bpexp.errors import InputError
@@ -22,11 +22,10 @@ PEERS = [name for name in CONTENDERS if name != "bpexp"]
 def main() -> int:
     parser = _parser()
     args = parser.parse_args()
-    names = args.workloads or [name for name, w in WORKLOADS.items() if w.device == args.device]
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the info at start
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the GPU's memory at start
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     try:
-        races = [_race(WORKLOADS[name], args) for name in names]
+        races = [_race(workload, args) for workload in _workloads(args)]
         hardware = _survey(args)
         if args.json:
             write_json(args.json, hardware, races)
@@ -43,6 +42,13 @@ def main() -> int:
                 write_json(args.json, hardware, races)
     print(markdown(hardware, races))
     return int(any(entry.crash for race in races for entry in race.entries.values()))
+
+
+def _workloads(args: argparse.Namespace) -> list[Workload]:
+    workloads = [WORKLOADS[name] for name in args.workloads or ()]
+    if args.draw is not None:
+        workloads += [drawn(args.draw, number) for number in range(10)]
+    return workloads or [workload for workload in WORKLOADS.values() if workload.device == args.device]
 
 
 def _race(workload: Workload, args: argparse.Namespace) -> Race:
@@ -63,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     add = parser.add_argument
     add("--workloads", nargs="+", choices=WORKLOADS, help="default: all that are meant for the device")
+    add("--draw", type=int, metavar="SEED", help="race ten long workloads, drawn at random from this seed")
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: all; name none for bpexp alone")
     add("--repeats", type=positive, default=3, metavar="N", help="turns per contender (default: 3)")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="default: cpu")

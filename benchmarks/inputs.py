@@ -1,5 +1,6 @@
 """The rows, initial weights and batch order that all peers train on, as numpy arrays."""
 
+from collections.abc import Sequence
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -12,16 +13,16 @@ from bpexp.streams import Stream, generator
 
 
 def initial_weights(workload: Workload, info: DatasetInfo, depth: int, seed: int) -> list[np.ndarray]:
-    """N(0, 1/fan_in) as [out, in], from bpexp's own draws. Biases, their last column, start at zero."""
+    """Draw each W [out, in] from N(0, 1 / in), as bpexp does. Biases, their last column, start at zero."""
     rng = generator(seed, Stream.WEIGHTS)
     return [
         (rng.standard_normal((outputs, inputs + 1))[:, :-1] * inputs**-0.5).astype(np.float32)
-        for inputs, outputs in workload.layers(info, depth)
+        for inputs, outputs, _ in workload.layers(info, depth)
     ]
 
 
 def shuffles(workload: Workload, rows: np.ndarray, seed: int) -> np.ndarray:
-    """`rows` in a new order for each epoch: [epochs, rows]."""
+    """Return `rows` in a new order for each epoch: [epochs, rows]."""
     return generator(seed, Stream.ORDER).permuted(np.tile(rows, (workload.epochs, 1)), axis=1)
 
 
@@ -30,8 +31,9 @@ def one_hot(dataset: Dataset) -> np.ndarray:
 
 
 def scaled_parts(dataset: Dataset, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For a peer that trains one run at a time: inputs and one-hot targets to train, validate and test."""
-    split, y = dataset.split(seed), one_hot(dataset)
+    """Return the scaled inputs and one-hot targets to train on, to validate on and to test on."""
+    split = dataset.split(seed)
+    y = one_hot(dataset)
     parts = []
     for rows in (split.train, split.val, split.test):
         x = dataset.x[rows].astype(np.float32, copy=False)
@@ -42,7 +44,7 @@ def scaled_parts(dataset: Dataset, seed: int) -> list[tuple[np.ndarray, np.ndarr
 
 
 class Grid(NamedTuple):
-    """For a peer that trains all seeds and settings at once. The arrays are numpy's, torch's or JAX's.
+    """What a peer needs to train all seeds and settings at once. The arrays are numpy's, torch's or JAX's.
 
     The data is held once, unscaled. Each seed gathers and scales its own batch, which its runs share.
     """
@@ -59,20 +61,21 @@ class Grid(NamedTuple):
     cross_entropy: Any  # [settings], False for squared error
 
 
-def make_grid(workload: Workload, dataset: Dataset) -> Grid:
-    splits = [dataset.split(seed) for seed in range(workload.seeds)]
-    rows, batch = len(splits[0].train), workload.batch_size
+def make_grid(workload: Workload, dataset: Dataset, seeds: Sequence[int]) -> Grid:
+    splits = [dataset.split(seed) for seed in seeds]
+    rows = len(splits[0].train)
+    batch = workload.batch_size
     steps = ceil(rows / batch)
-    order = np.zeros((workload.seeds, workload.epochs, steps * batch), np.int32)
-    for seed, split in enumerate(splits):
-        order[seed, :, :rows] = shuffles(workload, split.train, seed)
+    order = np.zeros((len(seeds), workload.epochs, steps * batch), np.int32)
+    for place, seed in enumerate(seeds):
+        order[place, :, :rows] = shuffles(workload, splits[place].train, seed)
     real = (np.arange(steps * batch) < rows).reshape(steps, batch)
     return Grid(
         x=dataset.x if dataset.x.dtype == np.uint8 else dataset.x.astype(np.float32),
         y=one_hot(dataset),
         shift=np.array([[split.shift] for split in splits], np.float32),
         scale=np.array([[split.scale] for split in splits], np.float32),
-        batches=order.reshape(workload.seeds, workload.epochs, steps, batch).transpose(1, 2, 0, 3).copy(),
+        batches=order.reshape(len(seeds), workload.epochs, steps, batch).transpose(1, 2, 0, 3).copy(),
         shares=(real / real.sum(axis=1, keepdims=True)).astype(np.float32),
         val=np.array([split.val for split in splits], np.int32),
         test=np.array([split.test for split in splits], np.int32),
@@ -81,12 +84,19 @@ def make_grid(workload: Workload, dataset: Dataset) -> Grid:
     )
 
 
+def one_run(grid: Grid, seed: int, setting: int) -> Grid:
+    """Pick the run at these places, and drop the axes of seeds and settings."""
+    by_seed = {name: getattr(grid, name)[seed] for name in ("shift", "scale", "val", "test")}
+    by_setting = {name: getattr(grid, name)[setting] for name in ("rates", "cross_entropy")}
+    return grid._replace(batches=grid.batches[:, :, seed], **by_seed, **by_setting)
+
+
 def gather(grid: Grid, rows: Any) -> tuple[Any, Any]:
-    """Scaled inputs and targets of `rows` [seeds, rows], as [seeds, rows, features or outputs]."""
+    """Return the scaled inputs and targets of `rows` [seeds, rows], as [seeds, rows, features or outputs]."""
     return (grid.x[rows] - grid.shift) * grid.scale, grid.y[rows]
 
 
 def stacked_weights(workload: Workload, info: DatasetInfo, depth: int) -> list[np.ndarray]:
-    """Each layer's initial weights as [seeds, 1, out, in]: a seed's settings all start alike."""
+    """Return each layer's first weights as [seeds, 1, out, in]: a seed's settings all start alike."""
     by_seed = [initial_weights(workload, info, depth, seed) for seed in range(workload.seeds)]
     return [np.stack(layer)[:, None] for layer in zip(*by_seed, strict=True)]

@@ -22,6 +22,7 @@ class Timing:
     seconds: float  # from after the imports until the results are on disk
     loading: float = 0.0  # the part that a larger sweep would not repeat, for peers that are scaled
     compiling: float | None = None  # the part that compiled code would save
+    outside_kernels: float | None = None  # bpexp's CPU seconds outside its native code
     gpu_bytes: int | None = None  # the allocator's peak
 
 

@@ -31,6 +31,8 @@ CONTENDERS = {
     "vmap": Contender("torch.func.vmap", "torch_vmap", threaded=True),
     "graphs": Contender("vmap + CUDA graphs", "cuda_graphs"),
     "jax": Contender("JAX", "jax_scan"),
+    "jax_runs": Contender("JAX, a run to a core", "jax_runs"),
+    "torch_runs": Contender("PyTorch, a run to a core", "torch_runs"),
 }
 
 
@@ -38,6 +40,7 @@ CONTENDERS = {
 class Measurement:
     seconds: float  # for the whole workload, scaled where fewer runs were trained
     without_compiling: float | None
+    outside_kernels: float | None
     command_seconds: float
     peak_bytes: int
     gpu_bytes: int | None
@@ -108,6 +111,7 @@ class Race:
         return Measurement(
             seconds=timing.seconds + untrained,
             without_compiling=None if timing.compiling is None else timing.seconds - timing.compiling,
+            outside_kernels=timing.outside_kernels,
             command_seconds=finished.seconds + untrained,
             peak_bytes=finished.peak_bytes,
             gpu_bytes=timing.gpu_bytes,

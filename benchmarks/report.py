@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from statistics import median
 from textwrap import indent
 
 from benchmarks.hardware import Hardware
@@ -14,13 +15,22 @@ is the whole process. Memory is the peak PSS of the process tree, sampled. Accur
 the rate chosen on validation for each depth, loss and seed. A scaled peer trained one rate and one seed: its
 times are multiplied up to the whole sweep, and its accuracy is that sample's. The matmul share is the FLOPs
 that the workload needs, over `time`, as a part of the peak rate. bpexp starts with an empty cache of kernels,
-unless BPEXP_CACHE names one, and its compile time counts. On long workloads the peers' does not."""
+unless BPEXP_CACHE names one, and its compile time counts. On long workloads the peers' does not.
+`outside kernels` is the CPU time of all of bpexp's threads outside its native code."""
 
 
 def markdown(hardware: Hardware, races: list[Race]) -> str:
     details = [section for race in races for section in _details(race, hardware)]
     summary = _table([_summary(race, hardware) for race in races])
-    return "\n\n".join([_machine(hardware), *details, "### Against the targets", summary, LEGEND])
+    sections = [_machine(hardware), *details, "### Against the targets", summary]
+    drawn = [
+        min(speedups(race).values(), default=0) for race in races if race.workload.name.startswith("drawn")
+    ]
+    if drawn:
+        sections.append(
+            f"Of the drawn workloads the worst is at {min(drawn):.2f}×, the median at {median(drawn):.2f}×."
+        )
+    return "\n\n".join([*sections, LEGEND])
 
 
 def write_json(path: Path, hardware: Hardware, races: list[Race]) -> None:
@@ -29,7 +39,7 @@ def write_json(path: Path, hardware: Hardware, races: list[Race]) -> None:
 
 
 def speedups(race: Race) -> dict[str, float]:
-    """How many times faster bpexp is than each peer. On a long workload, the peer's compiling is free."""
+    """Say how many times faster bpexp is than each peer. On a long workload, the peer's compiling is free."""
     times = {
         name: (race.workload.long and entry.median("without_compiling")) or entry.median("seconds")
         for name, entry in race.entries.items()
@@ -51,8 +61,10 @@ def _machine(hardware: Hardware) -> str:
 def _details(race: Race, hardware: Hardware) -> list[str]:
     workload = race.workload
     heading = (
-        f"### {workload.name} on {race.device} "
-        f"(runs: {workload.runs:,}, epochs: {workload.epochs}, GFLOP: {race.flops / 1e9:,.2f})"
+        f"### {workload.name} on {race.device}\n\n{workload.data}, width {workload.width}, depths "
+        f"{list(workload.depths)}, batches of {workload.batch_size}, {workload.activation}, {workload.optimizer}, "
+        f"dropout {workload.dropout}. Runs: {workload.runs:,}, epochs: {workload.epochs}, "
+        f"GFLOP: {race.flops / 1e9:,.2f}."
     )
     crashes = [
         f"{CONTENDERS[name].label} crashed:\n\n{indent(entry.crash, '    ')}"
@@ -68,6 +80,7 @@ def _row(race: Race, name: str, hardware: Hardware) -> dict[str, str]:
         "contender": CONTENDERS[name].label,
         "time": _cell(entry.median("seconds"), "{:,.2f}"),
         "without compiling": _cell(entry.median("without_compiling"), "{:,.2f}"),
+        "outside kernels": _cell(entry.median("outside_kernels"), "{:,.2f}"),
         "command": _cell(entry.median("command_seconds"), "{:,.1f}"),
         "memory, GB": _cell(entry.median("peak_bytes"), "{:.2f}", unit=1e9),
         "GPU memory, GB": _cell(entry.median("gpu_bytes"), "{:.2f}", unit=1e9),
@@ -92,12 +105,15 @@ def _notes(race: Race, entry: Entry) -> str:
 
 
 def _summary(race: Race, hardware: Hardware) -> dict[str, str]:
-    workload, ratios, ours = race.workload, speedups(race), race.entries["bpexp"]
+    workload = race.workload
+    ratios = speedups(race)
+    ours = race.entries["bpexp"]
     fastest = min(ratios, key=ratios.__getitem__, default=None)
     absent = [CONTENDERS[name].label for name in workload.peers if name not in ratios]
     return {
         "workload": workload.name,
         "bpexp": "crashed" if ours.crash else _cell(ours.median("seconds"), "{:,.2f}"),
+        "outside kernels": _cell(ours.median("outside_kernels"), "{:,.2f}"),
         "matmul share": _share(race, ours, hardware),
         "fastest peer": CONTENDERS[fastest].label if fastest else "",
         "against it": _verdict(ratios[fastest], workload.target) if fastest else "",
@@ -122,7 +138,7 @@ def _cell(value: float | None, template: str, unit: float = 1.0) -> str:
 
 
 def _table(rows: list[dict[str, str]]) -> str:
-    """A Markdown table that also lines up as text. Empty columns are left out."""
+    """Write a Markdown table that also lines up as text. Empty columns are left out."""
     columns = [[title, *(row[title] for row in rows)] for title in rows[0] if any(row[title] for row in rows)]
     widths = [max(map(len, column)) for column in columns]
     header, *body = ([*map(str.ljust, line, widths)] for line in zip(*columns, strict=True))

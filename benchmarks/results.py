@@ -23,9 +23,9 @@ class Result(NamedTuple):
     test_accuracy: float
 
 
-def unstack(workload: Workload, depth: int, scores: np.ndarray) -> Iterator[Result]:
-    """One depth's results, from its validation loss and two accuracies as [seeds, settings, 3]."""
-    for seed, of_seed in enumerate(scores.tolist()):
+def unstack(workload: Workload, depth: int, seeds: Iterable[int], scores: np.ndarray) -> Iterator[Result]:
+    """Yield one depth's results, from its validation loss and two accuracies as [seeds, settings, 3]."""
+    for seed, of_seed in zip(seeds, scores.tolist(), strict=True):
         for (loss, lr), of_run in zip(workload.settings, of_seed, strict=True):
             yield Result(depth, loss, lr, seed, *of_run)
 
@@ -51,7 +51,7 @@ def read_results(folder: Path) -> list[Result]:
 
 
 def tuned_accuracy(results: Iterable[Result]) -> float | None:
-    """Mean test accuracy, with the rate chosen on validation for each depth, loss and seed."""
+    """Return the mean test accuracy, with the rate chosen on validation for each depth, loss and seed."""
     rivals = defaultdict(list)
     for result in results:
         if isfinite(result.val_loss):

@@ -25,17 +25,18 @@ def measure(job: Job, compiler: Compiler = lambda step, grid: step) -> Timing:
     start_peer(job.device)
     clock = stopwatch()
     dataset = load(job.data)
-    grid = Grid(*(torch.as_tensor(array, device=job.device) for array in make_grid(workload, dataset)))
+    seeds = range(workload.seeds)
+    grid = Grid(*(torch.as_tensor(array, device=job.device) for array in make_grid(workload, dataset, seeds)))
     results: list[Result] = []
     for depth in workload.depths:
         scores = _train(grid, stacked_weights(workload, dataset.info, depth), compiler)
-        results += unstack(workload, depth, scores)
+        results += unstack(workload, depth, seeds, scores)
     write_results(job.out, results)
     return Timing(clock(), gpu_bytes=peak_gpu_bytes(job.device))
 
 
 def _forward(layers: Layers, x: Tensor) -> Tensor:
-    """The last z as [outputs, rows], the layout in which products with few outputs are fastest."""
+    """Return the last z as [outputs, rows], the layout in which products with few outputs are fastest."""
     (weight, bias), *rest = layers
     z = weight @ x.T + bias
     for weight, bias in rest:
