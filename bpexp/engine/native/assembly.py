@@ -46,6 +46,19 @@ class Code:
             self._known[instruction] = self(instruction)
         return self._known[instruction]
 
+    def interleave(self, writers: Sequence[Callable[[], None]]) -> None:
+        """Let several stretches of code take turns, line by line. None may branch, or need another's results."""
+        lines, known = self.lines, self._known
+        stretches = []
+        for write in writers:
+            self.lines = []
+            self._known = dict(known)
+            write()
+            stretches.append(self.lines)
+        self.lines, self._known = lines, known
+        for turn in itertools.zip_longest(*stretches):
+            self.lines += filter(None, turn)
+
     def function(self, name: str, parameters: str) -> str:
         header = f"define void @{name}({parameters}) nounwind {{"
         return "\n".join([header, "entry:", *self._reserved, *self.lines, "ret void }", *self._declared])

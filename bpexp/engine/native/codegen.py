@@ -16,7 +16,7 @@ from bpexp.engine.native.assembly import Code, Index, Vector
 from bpexp.engine.native.functions import FUNCTIONS, cast
 from bpexp.engine.native.fusion import PRODUCTS, TURNS
 from bpexp.engine.native.kernels import Kernel, Launch, Op, Operand, Sizes
-from bpexp.engine.native.tiling import LARGE, exact_tiling, general_tiling
+from bpexp.engine.native.tiling import AT_ONCE, LARGE, exact_tiling, general_tiling
 
 _REDUCING = {"sum": ("add", 0), "amax": ("maximum", -math.inf), "amin": ("minimum", math.inf)}
 _LOOPS = ("along", "across", "inner", "block")
@@ -187,8 +187,11 @@ class _Writer:
         spots = [(start, line) for line in self._up_to(lines, self.tiling.across, 1) for start in starts]
         heads = self._heads(cursors, spots, length)
         if isinstance(length, int) and isinstance(lines, int):
+            writers = []
             for spot, head in zip(spots, heads, strict=True):
-                self._elementwise([cursor.to(spot) for cursor in cursors], head)
+                writers.append(partial(self._elementwise, [cursor.to(spot) for cursor in cursors], head))
+            for first in range(0, len(writers), AT_ONCE):
+                code.interleave(writers[first : first + AT_ONCE])
             return
 
         kind = self.kernel.ops[0].kind.replace("i1", "i32")

@@ -3,12 +3,12 @@
 import math
 from typing import NamedTuple
 
-from bpexp.engine.graph import REDUCTIONS
 from bpexp.engine.native.fusion import PRODUCTS, TURNS
 from bpexp.engine.native.kernels import Kernel, Sizes
 from bpexp.engine.native.layout import padded
 
 LARGE = 50_000  # numbers in a factor that won't stay near the core, so that the fewest loads count most
+AT_ONCE = 4  # vectors whose instructions take turns, so that each one's waits hide the others'
 _LONG = ("div", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos")
 
 
@@ -44,9 +44,11 @@ def exact_tiling(kernel: Kernel, sizes: Sizes) -> Tiling:
     loops = ("across", "along") if sizes.across > 1 else ("along", "across")
     if kernel.head in TURNS:
         return Tiling(kernel.lanes, kernel.lanes, _with_blocks(kernel, *loops))
-    if kernel.head in REDUCTIONS and len(kernel.ops) < 9:  # several chains hide each other's waits
-        return Tiling(kernel.lanes * _even_size(vectors, 4), 1, loops)
-    return Tiling(kernel.lanes, 1, loops)
+    if kernel.head == "columns":
+        return Tiling(kernel.lanes, 1, loops)
+    tile_vectors = _even_size(vectors, AT_ONCE)
+    lines = 1 if kernel.head else min(AT_ONCE // tile_vectors, sizes.across)
+    return Tiling(kernel.lanes * tile_vectors, lines, loops)
 
 
 def _product_tiling(kernel: Kernel, sizes: Sizes, vectors: int) -> Tiling:
