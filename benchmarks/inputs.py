@@ -84,8 +84,8 @@ def make_grid(workload: Workload, dataset: Dataset, seeds: Sequence[int]) -> Gri
     )
 
 
-def one_run(grid: Grid, seed: int, setting: int) -> Grid:
-    """Pick the run at these places, and drop the axes of seeds and settings."""
+def one_run(grid: Grid, seed: int, setting: int | np.ndarray) -> Grid:
+    """Pick the run at these places. Given an array of settings, it keeps their axis."""
     by_seed = {name: getattr(grid, name)[seed] for name in ("shift", "scale", "val", "test")}
     by_setting = {name: getattr(grid, name)[setting] for name in ("rates", "cross_entropy")}
     return grid._replace(batches=grid.batches[:, :, seed], **by_seed, **by_setting)

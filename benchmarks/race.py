@@ -19,20 +19,21 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 @dataclass(frozen=True)
 class Contender:
     label: str
-    module: str
+    function: str  # as module:name
     scaled: bool = False  # trains one run at a time, so it is timed on a sample of the runs
     threaded: bool = False  # leaves threading to its BLAS, so it gets the better of one thread and all cores
 
 
 CONTENDERS = {
-    "bpexp": Contender("bpexp", "bpexp_sweep"),
-    "autograd": Contender("Hydra + autograd", "hydra_autograd", scaled=True, threaded=True),
-    "sklearn": Contender("scikit-learn", "scikit_learn", scaled=True, threaded=True),
-    "vmap": Contender("torch.func.vmap", "torch_vmap", threaded=True),
-    "graphs": Contender("vmap + CUDA graphs", "cuda_graphs"),
-    "jax": Contender("JAX", "jax_scan"),
-    "jax_runs": Contender("JAX, a run to a core", "jax_runs"),
-    "torch_runs": Contender("PyTorch, a run to a core", "torch_runs"),
+    "bpexp": Contender("bpexp", "bpexp_sweep:measure"),
+    "autograd": Contender("Hydra + autograd", "hydra_autograd:measure", scaled=True, threaded=True),
+    "sklearn": Contender("scikit-learn", "scikit_learn:measure", scaled=True, threaded=True),
+    "vmap": Contender("torch.func.vmap", "torch_vmap:measure", threaded=True),
+    "graphs": Contender("vmap + CUDA graphs", "cuda_graphs:measure"),
+    "jax": Contender("JAX", "jax_scan:measure"),
+    "jax_runs": Contender("JAX, a run to a core", "jax_steps:measure"),
+    "jax_mapped": Contender("JAX, steps under vmap", "jax_steps:measure_mapped"),
+    "torch_runs": Contender("PyTorch, a run to a core", "torch_runs:measure"),
 }
 
 
@@ -98,7 +99,7 @@ class Race:
         env = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
         with TemporaryDirectory(prefix="bpexp-benchmark-") as scratch:
             job = Job(workload, self.data, self.device, Path(scratch, "study"))
-            function = f"benchmarks.contenders.{contender.module}:measure"
+            function = f"benchmarks.contenders.{contender.function}"
             finished = call(function, job, Path(scratch), self.timeout, env)
             try:
                 results = read_results(job.out)

@@ -173,7 +173,7 @@ MNIST1D_CNN = Workload(
     seeds=4,
     batch_size=100,
     epochs=100,
-    peers=("jax", "jax_runs", "torch_runs"),
+    peers=("jax_runs", "jax_mapped", "torch_runs"),
     target=2,
     long=True,
 )

@@ -1,8 +1,9 @@
-"""One run in JAX, from its first weights to its scores, as one function. It logs nothing."""
+"""One network's step and score in JAX."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,55 +24,58 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 _SAM_RADIUS = 0.05
 
 
-def train(
-    workload: Workload, shape: tuple[int, ...], run: Grid, weights: list[Array], key: Array
-) -> tuple[Array, Array, Array]:
-    """Return the validation loss and accuracy by epoch, and the test accuracy.
+class State(NamedTuple):
+    layers: Layers
+    mean: Layers
+    square: Layers
+    """The optimizer's memories. What it doesn't use is compiled away."""
+    count: Array
 
-    `run` is a grid without its axes of seeds and settings, and `shape` is that of a row.
-    """
 
-    def rows_of(index: Array) -> tuple[Array, Array]:
-        return (run.x[index] - run.shift) * run.scale, run.y[index]
+@dataclass(frozen=True)
+class Network:
+    """Its methods take a `run`, which is a grid without its axes of seeds and settings."""
 
-    def losses(layers: Layers, x: Array, y: Array, noise: Array | None) -> tuple[Array, Array]:
-        z = _forward(workload, shape, layers, x, noise)
-        return _row_losses(workload, z, y.T, run.cross_entropy), z
+    workload: Workload
+    shape: tuple[int, ...]
+    """That of a row."""
 
-    def score(layers: Layers, x: Array, y: Array) -> tuple[Array, Array]:
-        row_losses, z = losses(layers, x, y, None)
-        return row_losses.mean(), (z.argmax(0) == y.argmax(1)).mean()
+    def first_state(self, weights: list[Array]) -> State:
+        layers: Layers = [(weight, jnp.zeros((len(weight), 1))) for weight in weights]
+        if self.workload.deep:
+            layers[:-1] = [(weight, zeros, zeros + 1, zeros) for weight, zeros in layers[:-1]]
+        zeros = jax.tree.map(jnp.zeros_like, layers)
+        return State(layers, zeros, zeros, jnp.int32(0))
 
-    def step(state: Any, batch: tuple[Array, Array]) -> tuple[Any, None]:
-        layers, mean, square, count = state
-        index, shares = batch
-        x, y = rows_of(index)
+    def step(self, run: Grid, key: Array, state: State, index: Array, shares: Array) -> State:
+        workload = self.workload
+        x, y = rows_of(run, index)
         noise = None
         if workload.dropout:
-            size = len(layers) - 1, workload.width, workload.batch_size
-            noise = jax.random.uniform(jax.random.fold_in(key, count), size)
-        gradient = jax.grad(lambda at: (losses(at, x, y, noise)[0] * shares).sum())
-        grads = gradient(layers)
+            size = len(state.layers) - 1, workload.width, workload.batch_size
+            noise = jax.random.uniform(jax.random.fold_in(key, state.count), size)
+
+        def loss(layers: Layers) -> Array:
+            z = _forward(workload, self.shape, layers, x, noise)
+            return (_row_losses(workload, z, y.T, run.cross_entropy) * shares).sum()
+
+        grads = jax.grad(loss)(state.layers)
         if workload.optimizer == "sam":
-            reach = _SAM_RADIUS / (jnp.sqrt(sum((g * g).sum() for g in jax.tree.leaves(grads))) + 1e-12)
-            grads = gradient(jax.tree.map(lambda w, g: w + reach * g, layers, grads))
-        update = partial(_update, workload.optimizer, run.rates, count + 1)
-        updated = jax.tree.map(update, layers, grads, mean, square)
-        return (*jax.tree.transpose(jax.tree.structure(layers), None, updated), count + 1), None
+            norm = jnp.sqrt(sum((g * g).sum() for g in jax.tree.leaves(grads)))
+            grads = jax.grad(loss)(jax.tree.map(lambda w, g: w + _SAM_RADIUS / norm * g, state.layers, grads))
+        update = partial(_update, workload.optimizer, run.rates, state.count + 1)
+        updated = jax.tree.map(update, state.layers, grads, state.mean, state.square)
+        layers, mean, square = jax.tree.transpose(jax.tree.structure(state.layers), None, updated)
+        return State(layers, mean, square, state.count + 1)
 
-    val = rows_of(run.val)
+    def score(self, run: Grid, layers: Layers, x: Array, y: Array) -> tuple[Array, Array]:
+        """Return the mean loss and the accuracy."""
+        z = _forward(self.workload, self.shape, layers, x, None)
+        return _row_losses(self.workload, z, y.T, run.cross_entropy).mean(), (z.argmax(0) == y.argmax(1)).mean()
 
-    def epoch(state: Any, batches: Array) -> tuple[Any, tuple[Array, Array]]:
-        state, _ = jax.lax.scan(step, state, (batches, run.shares))
-        return state, score(state[0], *val)
 
-    first: Layers = [(weight, jnp.zeros((len(weight), 1))) for weight in weights]
-    if workload.deep:
-        first[:-1] = [(weight, zeros, zeros + 1, zeros) for weight, zeros in first[:-1]]
-    memory = jax.tree.map(jnp.zeros_like, first)  # what an optimizer doesn't use is compiled away
-    (layers, *_), (val_loss, val_accuracy) = jax.lax.scan(epoch, (first, memory, memory, 0), run.batches)
-    _, test_accuracy = score(layers, *rows_of(run.test))
-    return val_loss, val_accuracy, test_accuracy
+def rows_of(run: Grid, index: Array) -> tuple[Array, Array]:
+    return (run.x[index] - run.shift) * run.scale, run.y[index]
 
 
 def _forward(

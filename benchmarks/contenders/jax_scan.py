@@ -1,4 +1,4 @@
-"""JAX: all runs of one depth are a single compiled call, mapped over their seeds and settings."""
+"""JAX: all runs of one depth are a single compiled call, `scan` under `vmap`. It logs nothing."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -6,8 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
-from benchmarks.contenders import jax_network
+from benchmarks.contenders.jax_network import Network, State, rows_of
 from benchmarks.contenders.processes import Share, measure_in_processes
 from benchmarks.hardware import cores
 from benchmarks.inputs import Grid, initial_weights, make_grid
@@ -20,7 +21,7 @@ OPTIONS: dict[str, Any] = {"cpu": {"xla_backend_optimization_level": 1}, "cuda":
 
 _UNMAPPED: Any = Grid._make([None] * len(Grid._fields))
 _BY_SEED = _UNMAPPED._replace(shift=0, scale=0, batches=2, val=0, test=0)
-_BY_SETTING = _UNMAPPED._replace(rates=0, cross_entropy=0)
+BY_SETTING = _UNMAPPED._replace(rates=0, cross_entropy=0)
 
 
 def measure(job: Job) -> Timing:
@@ -35,6 +36,22 @@ def start(job: Job) -> None:
     jax.device_put(np.ones(1, np.float32)).block_until_ready()
 
 
+def _train_run(network: Network, run: Grid, weights: list[Array], key: Array) -> tuple[Array, Array, Array]:
+    """Return the validation loss and accuracy by epoch, and the test accuracy."""
+    val = rows_of(run, run.val)
+
+    def step(state: State, batch: tuple[Array, Array]) -> tuple[State, None]:
+        return network.step(run, key, state, *batch), None
+
+    def epoch(state: State, batches: Array) -> tuple[State, tuple[Array, Array]]:
+        state, _ = jax.lax.scan(step, state, (batches, run.shares))
+        return state, network.score(run, state.layers, *val)
+
+    state, (val_loss, val_accuracy) = jax.lax.scan(epoch, network.first_state(weights), run.batches)
+    _, test_accuracy = network.score(run, state.layers, *rows_of(run, run.test))
+    return val_loss, val_accuracy, test_accuracy
+
+
 def _train(job: Job, share: Share) -> tuple[list[Result], Timing]:
     workload = job.workload
     clock = stopwatch()
@@ -45,8 +62,8 @@ def _train(job: Job, share: Share) -> tuple[list[Result], Timing]:
     for depth in share.depths:
         by_seed = [initial_weights(workload, dataset.info, depth, seed) for seed in share.seeds]
         weights.append([np.stack(layer) for layer in zip(*by_seed, strict=True)])
-    one_run = partial(jax_network.train, workload, dataset.info.shape)
-    all_runs = jax.jit(jax.vmap(jax.vmap(one_run, (_BY_SETTING, None, None)), (_BY_SEED, 0, 0)))
+    one_run = partial(_train_run, Network(workload, dataset.info.shape))
+    all_runs = jax.jit(jax.vmap(jax.vmap(one_run, (BY_SETTING, None, None)), (_BY_SEED, 0, 0)))
 
     compile_clock = stopwatch()
     with ThreadPoolExecutor(len(cores())) as pool:  # XLA compiles without the GIL

@@ -22,7 +22,7 @@ SMALL = replace(IRIS, depths=(1, 2), rates=(0.3, 1.0), seeds=2, epochs=3)  # its
 
 def train(name, folder):
     job = Job(SMALL, DataOptions(name="iris"), "cpu", folder / "study")
-    function = f"benchmarks.contenders.{CONTENDERS[name].module}:measure"
+    function = f"benchmarks.contenders.{CONTENDERS[name].function}"
     call(function, job, folder, timeout=300, env={"OMP_NUM_THREADS": "1"})
     return {result[:4]: result[4:] for result in read_results(job.out)}
 
