@@ -51,7 +51,7 @@ def overrides_for(job: Job) -> list[str]:
     if workload.convolutions or workload.overrides:
         overrides.append(f"plugins={_quoted(_ROOT / 'benchmarks' / 'plugins.py')}")
     if workload.optimizer == "sam":
-        overrides.append(f"plugins={_quoted(_ROOT / 'examples' / 'optimizers.py')}")
+        overrides.append(f"plugins={_quoted(_ROOT / 'examples' / 'sam.py')}")
     return overrides
 
 

@@ -71,7 +71,9 @@ class Network:
     def score(self, run: Grid, layers: Layers, x: Array, y: Array) -> tuple[Array, Array]:
         """Return the mean loss and the accuracy."""
         z = _forward(self.workload, self.shape, layers, x, None)
-        return _row_losses(self.workload, z, y.T, run.cross_entropy).mean(), (z.argmax(0) == y.argmax(1)).mean()
+        return _row_losses(self.workload, z, y.T, run.cross_entropy).mean(), (
+            z.argmax(0) == y.argmax(1)
+        ).mean()
 
 
 def rows_of(run: Grid, index: Array) -> tuple[Array, Array]:
@@ -114,10 +116,11 @@ def _convolved(conv: Convolution, image: Array, weight: Array) -> Array:
 
 
 def _pooled(image: Array, size: int) -> Array:
-    window = 1, *[size] * (image.ndim - 2), 1
-    return (
-        image if size == 1 else jax.lax.reduce_window(image, -jnp.inf, jax.lax.max, window, window, "VALID")
-    )
+    """A maximum over two new axes has a faster gradient than `reduce_window`."""
+    if size == 1:
+        return image
+    rows, height, width, channels = image.shape
+    return image.reshape(rows, height // size, size, width // size, size, channels).max((2, 4))
 
 
 @jax.custom_jvp

@@ -20,7 +20,7 @@ class Patches:
 
     def __init__(self, seed, sizes=None):
         choose = random.Random(seed)
-        sizes = sizes or [choose.choice([1, 2, 5, 9, 19]) for _ in range(5)]
+        sizes = sizes or [choose.choice([1, 2, 5, 8, 19]) for _ in range(5)]
         self.lines, self.inner, self.blocks, self.outer, self.rows = sizes
         draws = torch.Generator().manual_seed(seed)
         self.index = torch.randint(self.lines + 1, (self.inner * self.blocks,), generator=draws)

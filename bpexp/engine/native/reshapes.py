@@ -43,12 +43,21 @@ def _product(graph: Graph, node: Node) -> Node | None:
     left, right = node.args
     if blocks := _blocks(right):
         tall = right.args[0]
+        if tall.op != "gather" and blocks % 8 == 0:
+            tall = _stored_by_block(graph, tall, blocks)
         shape = left.shape[0] * blocks, tall.shape[1]
         return graph.reshape(graph.add("block_products", (left, tall), shape, node.dtype, blocks), node.shape)
     if right.op == "transpose" and (blocks := _blocks(right.args[0])):
         tall = right.args[0].args[0]
         return graph.add("summed_products", (left, tall), node.shape, node.dtype, blocks)
     return None
+
+
+def _stored_by_block(graph: Graph, tall: Node, blocks: int) -> Node:
+    """Copy each block's lines together. A power of two apart, they would share a few sets of the cache."""
+    order = np.arange(tall.shape[0]).reshape(-1, blocks).T.ravel()
+    copy = graph.add("expand", (graph.gather(tall, order),), tall.shape, tall.dtype)
+    return graph.gather(copy, np.argsort(order))
 
 
 def _elementwise(graph: Graph, node: Node) -> Node | None:

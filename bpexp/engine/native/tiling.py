@@ -57,8 +57,13 @@ def _product_tiling(kernel: Kernel, sizes: Sizes, vectors: int) -> Tiling:
     lines = min(totals // tile_vectors, 12)
     if sizes.inner * sizes.across <= LARGE:
         lines = _even_size(sizes.across, lines)
-    loops = ("across", "along") if sizes.across >= sizes.along else ("along", "across")
-    return Tiling(kernel.lanes * tile_vectors, lines, _with_blocks(kernel, *loops))
+    if kernel.head == "block_products" and sizes.across > sizes.inner:  # write the large result in order
+        loops: tuple[str, ...] = "across", "block", "along"
+    elif sizes.across >= sizes.along:  # go once through the larger factor
+        loops = _with_blocks(kernel, "across", "along")
+    else:
+        loops = _with_blocks(kernel, "along", "across")
+    return Tiling(kernel.lanes * tile_vectors, lines, loops)
 
 
 def _with_blocks(kernel: Kernel, *loops: str) -> tuple[str, ...]:
