@@ -61,10 +61,11 @@ def _machine(hardware: Hardware) -> str:
 def _details(race: Race, hardware: Hardware) -> list[str]:
     workload = race.workload
     heading = (
-        f"### {workload.name} on {race.device}\n\n{workload.data}, width {workload.width}, depths "
-        f"{list(workload.depths)}, batches of {workload.batch_size}, {workload.activation}, {workload.optimizer}, "
-        f"dropout {workload.dropout}. Runs: {workload.runs:,}, epochs: {workload.epochs}, "
-        f"GFLOP: {race.flops / 1e9:,.2f}."
+        f"### {workload.name} on {race.device}\n\n"
+        f"{workload.data}, width {workload.width}, depths {list(workload.depths)}, "
+        f"batches of {workload.batch_size}, {workload.activation}, {workload.optimizer}, "
+        f"dropout {workload.dropout}. "
+        f"Runs: {workload.runs:,}, epochs: {workload.epochs}, GFLOP: {race.flops / 1e9:,.2f}."
     )
     crashes = [
         f"{CONTENDERS[name].label} crashed:\n\n{indent(entry.crash, '    ')}"

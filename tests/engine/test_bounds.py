@@ -10,18 +10,18 @@ SCRIPT = """
 import ctypes, mmap, sys
 import numpy as np
 import bpexp
-from bpexp.engine.native import engine, jobs
+from bpexp.engine.native import operands
 
 def before_a_wall(size):
-    room = size + -size % engine.ALIGNMENT
+    room = size + -size % operands.ALIGNMENT
     end = room + -room % mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, end + 16 * mmap.PAGESIZE), np.uint8)
     wall = ctypes.c_void_p(memory.ctypes.data + end), ctypes.c_size_t(16 * mmap.PAGESIZE)
     assert ctypes.CDLL(None).mprotect(*wall, 0) == 0
     return memory[end - room :][:size]
 
-assert engine.aligned is jobs.aligned
-engine.aligned = jobs.aligned = before_a_wall
+assert operands.aligned
+operands.aligned = before_a_wall
 assert set(bpexp.sweep(*sys.argv[1:], quiet=True).runs.status) == {"done"}
 """
 

@@ -9,8 +9,7 @@ from torch.nn.functional import pad
 from torch.testing import assert_close
 
 from bpexp.engine.loops import Loop, columns
-from bpexp.engine.native import engine as native
-from bpexp.engine.native import jobs, machine
+from bpexp.engine.native import jobs, machine, operands
 from bpexp.engine.native.codegen import emit
 from bpexp.engine.native.engine import Native
 from bpexp.engine.native.program import lower
@@ -104,7 +103,8 @@ class Case:
 @pytest.fixture
 def guarded(monkeypatch):
     """Every buffer of the native engine lies between bytes that nothing may write to."""
-    buffers, aligned = [], jobs.aligned
+    buffers = []
+    aligned = operands.aligned
 
     def between_guards(size):
         whole = aligned(size + 512)
@@ -112,8 +112,7 @@ def guarded(monkeypatch):
         buffers.append(whole)
         return whole[256 : 256 + size]
 
-    for module in (native, jobs):
-        monkeypatch.setattr(module, "aligned", between_guards)
+    monkeypatch.setattr(operands, "aligned", between_guards)
     yield
     assert buffers and all(np.all(each[:256] == 0xFF) and np.all(each[-256:] == 0xFF) for each in buffers)
 
@@ -138,7 +137,6 @@ def test_threads_apart_and_in_a_team_give_the_bits_of_one(seed, threads, monkeyp
     monkeypatch.setattr(jobs, "_BETTER_IN_A_TEAM", 0)
     monkeypatch.setattr(jobs, "_WORTH_A_TEAM", 1)
     monkeypatch.setattr("bpexp.engine.native.program._GRAIN", 1)
-    monkeypatch.setattr(native, "_programs", {})
     assert_close(case.on(engine), alone, rtol=0, atol=0)
 
 

@@ -10,7 +10,7 @@
     machine      compiles that, by way of `cache`
 
 `program` runs the passes, and `library` decides how much compiling each kernel deserves. `driver` is the
-native loop that calls the kernels, and `engine` turns loops into `jobs` for it.
+native loop that calls the kernels, and `engine` turns loops and their `operands` into `jobs` for it.
 
 A run's bits depend on its graph alone. Each sum is one chain in index order, and exp and its kin are computed
 here from +, × and ÷. Vectors, tiles and threads only ever run across independent results.

@@ -47,7 +47,7 @@ class Code:
         return self._known[instruction]
 
     def interleave(self, writers: Sequence[Callable[[], None]]) -> None:
-        """Let several stretches of code take turns, line by line. None may branch, or need another's results."""
+        """Let stretches of code take turns, line by line. None may branch, or need another's results."""
         lines, known = self.lines, self._known
         stretches = []
         for write in writers:

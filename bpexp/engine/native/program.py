@@ -23,10 +23,13 @@ _GRAIN = 400_000  # multiply-adds that a thread takes at once: a few microsecond
 @dataclass(frozen=True)
 class Program:
     launches: list[Launch]
-    names: list[str]
-    """The operands that it reads or writes."""
+    names: dict[str, int]
+    """The operands that it reads or writes, and their places in the driver's table."""
+    by_step: int
+    """How many of those move from step to step. They come first."""
+    written: frozenset[str]
     indices: frozenset[str]
-    """Those that pick a table's columns."""
+    """The operands that pick a table's columns."""
     scratch_bytes: int
 
     @cached_property
@@ -49,12 +52,13 @@ class Program:
         return np.array(rows, np.int64)
 
 
-def lower(graph: Graph, lanes: int, registers: int, first: tuple[str, ...] = ()) -> Program:
-    """Run the passes. The program's operands begin with `first`."""
+def lower(graph: Graph, lanes: int, registers: int, by_step: tuple[str, ...] = ()) -> Program:
+    """Run the passes. `by_step` names the operands that move from step to step."""
     layout = lay_out(remove_reshapes(contract(graph)), lanes)
     memory = allocate(layout, fuse(layout), lanes)
     launches = [describe(group, layout, memory, lanes, registers) for group in memory.groups]
-    used = [place.name for launch in launches for place in launch.places if place.name != SCRATCH]
-    names = list(dict.fromkeys([*first, *used]))
+    used = {place.name for place in memory.places.values()} - {SCRATCH}
+    moving = sorted(used.intersection(by_step))
+    names = {name: i for i, name in enumerate(moving + sorted(used.difference(by_step)))}
     indices = frozenset(node.args[1].value for node in layout.nodes if node.op == "columns")
-    return Program(launches, names, indices, memory.scratch_bytes)
+    return Program(launches, names, len(moving), frozenset(layout.outputs), indices, memory.scratch_bytes)
