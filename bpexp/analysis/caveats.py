@@ -125,7 +125,7 @@ def _rates(findings: Findings, out: Path | None) -> Iterator[str]:
         for end in ("lowest", "highest"):
             if these := [setting for setting in at_edge if setting.open_end == end]:
                 edge = rates[0] if end == "lowest" else rates[-1]
-                names = sorted(_in_swept_order(findings, setting) for setting in these)
+                names = sorted(describe(findings.as_swept(setting)) for setting in these)
                 which = f", for {first_few(names, NAMED)}" if any(names) else ""
                 cases.append(f"the {end}, {label(edge)}{which}")
                 rates = sorted([*rates, *_beyond(edge, end)])
@@ -206,8 +206,3 @@ def _names(findings: Findings, settings: Sequence[TunedSetting]) -> str:
     if len(settings) == len(findings.grid.settings):
         return "every setting" if len(settings) > 1 else "this setting"
     return first_few([describe(setting.values) for setting in settings], NAMED)
-
-
-def _in_swept_order(findings: Findings, setting: TunedSetting) -> str:
-    keys = (*findings.study.latest.swept, "data_id")
-    return describe({key: setting.values[key] for key in keys if key in setting.values})

@@ -23,11 +23,11 @@ from bpexp.data.wording import count
 if TYPE_CHECKING:
     from bpexp.study.reader import StoredStudy
 
-# What the terminal shows. The page has the rest.
 WIDTH = 100
-VERDICT_LINES = 32
-TABLE_ROWS = 18
-RANKING_ROWS = 8
+
+# The lines of the verdict and the rows of the table that the terminal shows. The page has the rest.
+COMPARISON = 32, 18
+RANKING = 20, 8
 
 CARE = "Read with care"
 
@@ -78,10 +78,9 @@ class Comparison:
     def __repr__(self) -> str:
         parts = [textwrap.fill(self.question, WIDTH)] if self.question else []
         parts += map(section_text, self._answer)
-        room = VERDICT_LINES - len("\n\n".join(parts).splitlines())
-        parts.append(
-            _table_text(cells(self.findings), RANKING_ROWS if self.findings.grid.ranked else TABLE_ROWS)
-        )
+        lines, rows = RANKING if self.findings.grid.ranked else COMPARISON
+        room = lines - len("\n\n".join(parts).splitlines())
+        parts.append(_table_text(cells(self.findings), rows))
         if self._caveats:
             parts.append(_caveats_text(self._caveats, room))
         return "\n\n".join(parts)

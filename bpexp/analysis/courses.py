@@ -72,8 +72,8 @@ def _course(setting: TunedSetting, measure: Measure, curve: Curve, widest: float
     ]
     subject = label(measure.noun)
     if np.ptp(values) <= SMALL_MOVE * widest:
-        low, high = shown[values.argmin()], shown[values.argmax()]
-        return f"{subject} stays between {low} and {high}, and ends at {shown[-1]}"
+        extremes = f"{shown[values.argmin()]} and {shown[values.argmax()]}"
+        return f"{subject} stays between {extremes}, and ends at {shown[-1]}"
     if turns := turning_points(values):
         stops = ", then ".join(f"{shown[place]} at epoch {epochs[place]:,}" for place in turns)
         return f"{subject} goes from {shown[0]} to {stops}, and ends at {shown[-1]}"

@@ -186,11 +186,12 @@ def _files(figure: Figure) -> dict[str, bytes]:
     figure.set_dpi(DPI)
     ConstrainedLayoutEngine().execute(figure)
     figure.set_layout_engine(None)
-    png, pdf = io.BytesIO(), io.BytesIO()
+    png = io.BytesIO()
     figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
     # Publishers refuse Type 3 fonts, and embedding any other takes longer than drawing. So text is outlines.
     for text in figure.findobj(Text):
         text.set_path_effects([Normal()])
+    pdf = io.BytesIO()
     figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
     return {"pdf": pdf.getvalue(), "png": png.getvalue()}
 

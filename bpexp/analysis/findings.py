@@ -11,6 +11,7 @@ from bpexp.analysis.leaderboard import Place, leaderboard, rivals
 from bpexp.analysis.measures import CLOCKS, Clock
 from bpexp.analysis.pairs import Difference, find_differences
 from bpexp.analysis.progress import measure_progress
+from bpexp.analysis.runs import Value
 from bpexp.analysis.selected import Curve, family, scalar_curves
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.statistics import seeds_needed
@@ -50,6 +51,11 @@ class Findings:
     def tests(self) -> int:
         """The size of the family that Holm's adjustment covers."""
         return sum(not math.isnan(difference.p_holm) for difference in self.differences)
+
+    def as_swept(self, setting: TunedSetting) -> dict[str, Value]:
+        """Return a setting's values in the sweep's order, whichever key is compared."""
+        keys = (*self.study.latest.swept, "data_id")
+        return {key: setting.values[key] for key in keys if key in setting.values}
 
     def seeds_to_settle(self, difference: Difference) -> int | None:
         """Count the seeds that would establish a gap. Under cross-validation they are whole rounds."""

@@ -107,15 +107,12 @@ def build_grid(study: "StoredStudy", key: str | None = None, metric: str | None 
     tasks = read_tasks(study, rows)
     runs = {run.id: run for task in tasks.values() for run in task.runs}
     order, members = assign(rows, keys)
-    settings = [
-        TunedSetting(
-            context=dict(zip(context, values, strict=False)),
-            arm={key: values[-1]} if key else {},
-            task=tasks[group[0]["data_id"]],
-            runs=tuple(runs[row["id"]] for row in group),
-        )
-        for values, group in members.items()
-    ]
+    settings = []
+    for combination, group in members.items():
+        values = dict(zip(keys, combination, strict=True))
+        arm = {key: values.pop(key)} if key else {}
+        task = tasks[group[0]["data_id"]]
+        settings.append(TunedSetting(values, arm, task, tuple(runs[row["id"]] for row in group)))
     tuned = "lr" in sweep.swept and "lr" not in keys
     return Grid(
         key=key,

@@ -157,6 +157,6 @@ def _outrun(setting: TunedSetting, seed: int) -> bool:
 def _closing_means(curve: Curve) -> tuple[float, float]:
     """Return the means over the curve's last window but one and over its last, by epoch."""
     end = int(curve[0][-1])
-    width = max(1, int(WINDOW * (end + 1)))
+    width = max(1, round(WINDOW * (end + 1)))
     closing = np.interp(np.arange(end + 1 - 2 * width, end + 1), *curve)
     return float(closing[:width].mean()), float(closing[width:].mean())

@@ -15,6 +15,7 @@ from bpexp.analysis.progress import Stage
 from bpexp.analysis.searches import searches
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.statistics import deviation, mean
+from bpexp.data.info import DatasetInfo
 
 DIFFERENCE_COLUMNS = (
     *("measure", "arm", "reference", "seeds", "difference", "low", "high"),
@@ -63,7 +64,8 @@ def cells(findings: Findings) -> Cells:
         scores[place.setting] = f"≈ {scores[place.setting]}"
     rows = []
     for setting in findings.best_first if grid.ranked else grid.settings:
-        row = {key: label(value) for key, value in setting.values.items()}
+        values = findings.as_swept(setting) if grid.ranked else setting.values
+        row = {key: label(value) for key, value in values.items()}
         row.setdefault("lr", MISSING if math.isnan(setting.rate) else label(setting.rate))
         if grid.ranked:
             row["validation"] = scores.get(setting, MISSING)
@@ -128,8 +130,8 @@ def _result_cells(findings: Findings, setting: TunedSetting) -> dict[str, str]:
     row = {}
     for measure in _measures(findings, setting):
         row["balanced" if measure == BALANCED else label(measure.noun)] = _spread(setting, measure)
-    if task.info.unbalanced or task.info.multilabel or task.info.regression:
-        row["majority" if task.score.percent else "baseline"] = score(task.baseline(), task)
+    if _shows_majority(task.info):
+        row["majority"] = score(task.baseline(), task)
     if not findings.grid.ranked:
         ticks = setting.steps if findings.clock == "steps" else 1
         name = "steps to level" if findings.clock == "steps" else "to level"
@@ -140,6 +142,11 @@ def _result_cells(findings: Findings, setting: TunedSetting) -> dict[str, str]:
     if pace.stage not in (Stage.CONVERGED, Stage.NO_RESULT):
         row["stage"] = pace.stage.value
     return row | {status: f"{n} of {len(setting.runs)}" for status, n in _mishaps(setting).items() if n}
+
+
+def _shows_majority(info: DatasetInfo) -> bool:
+    """Accuracy deceives where one answer is much commoner than the others."""
+    return info.unbalanced or (info.multilabel and not info.soft_labels)
 
 
 def _spread(setting: TunedSetting, measure: Measure) -> str:
@@ -177,10 +184,10 @@ def _legend(findings: Findings) -> str:
         parts.append(f"to level: {_level(findings)}.")
     if any(info.unbalanced for info in infos) and not grid.metric:
         parts.append("balanced: test accuracy with every class weighted alike.")
-    if any(info.unbalanced or (info.multilabel and not info.soft_labels) for info in infos):
+    if any(map(_shows_majority, infos)):
         parts.append("majority: the test accuracy of always giving training's commonest answer.")
-    if any(info.score == "rmse" for info in infos):
-        parts.append("baseline: the test RMSE of always answering with the training mean.")
+    if baselines := [score(task.baseline(), task) for task in grid.tasks if not task.score.percent]:
+        parts.append(f"Always answering with the training mean has a test RMSE of {listed(baselines)}.")
     return " ".join(parts)
 
 

@@ -135,7 +135,7 @@ def _best(findings: Findings, out: Path | None) -> Section:
     elif rivals and len(rivals) == len(others) and not findings.grid.ranked:
         lines.append("No other is detectably worse.")
     elif rivals:
-        names = first_few([_setting(findings, place) for place in rivals])
+        names = first_few([_setting(findings, place) for place in rivals], 2)
         which = f": {names}" if findings.grid.ranked else ""
         lines.append(f"{len(rivals):,} of {count(len(others), 'other')} can't be told from it{which}.")
     elif others:
@@ -149,8 +149,10 @@ def _best(findings: Findings, out: Path | None) -> Section:
 
 
 def _setting(findings: Findings, place: Place) -> str:
-    named = findings.grid.rates or not place.setting.values
-    return describe(place.setting.values | {"lr": place.rate} if named else place.setting.values)
+    values = findings.as_swept(place.setting)
+    if findings.grid.rates or not values:
+        values["lr"] = place.rate
+    return describe(values)
 
 
 def _title(grid: Grid, measure: Measure) -> str:

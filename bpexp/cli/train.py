@@ -76,6 +76,6 @@ def _unfinished(session: "Session") -> str | None:
     pace = measure_progress(study, [setting])[setting]
     if pace.stopped or (setting.learned and not pace.improving):
         return None
-    state = "is unfinished: it was still improving" if setting.learned else "had not left chance"
+    state = "looks unfinished: it was still improving" if setting.learned else "had not left chance"
     note = f"It {state} after {count(setting.epochs, 'epoch')}."
     return note + more_epochs(study, None, [setting]).replace("\n", "\n  ")

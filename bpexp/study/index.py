@@ -43,7 +43,14 @@ class Index:
         """For each stack, the number of the sweep that finished it, or else planned it."""
         self.format_1 = Format1Stacks(folder)
         self._plans: dict[int, Plan] = {}
-        for number in folder.numbers("stacks", ".json"):  # a later stack's result replaces an earlier one's
+        self.read_new()
+
+    def read_new(self) -> None:
+        """Read the stacks that hadn't finished when last read. A later one's result replaces an earlier's."""
+        folder = self.folder
+        for number in folder.numbers("stacks", ".json"):
+            if number in self._plans and number not in self.unfinished:
+                continue
             try:
                 self._enter(read_json(folder.plan(number), partial(_parse, number), REMEDY))
             except InputError:

@@ -157,6 +157,10 @@ class StoredStudy:
             )
         return load_model(self.folder, self.entry(run_id))
 
+    def read_new_runs(self) -> None:
+        """Let `entry` and `curves` see the runs that have finished since. The tables stay as they were."""
+        self._index.read_new()
+
     def __contains__(self, run_id: object) -> bool:
         """Tell whether the study has this run, finished."""
         return run_id in self._index.finished

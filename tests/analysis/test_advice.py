@@ -130,10 +130,10 @@ def test_a_selection_gets_no_command_that_would_train_something_else(folder):
 
 
 def test_an_unfinished_train_says_so_and_its_command_finishes_it(folder, capsys):
-    assert main(["train", "data=digits", "epochs=3", *QUICK]) == 0
+    assert main(["train", "data=digits", "epochs=8", "lr=0.3", *QUICK]) == 0
     printed = capsys.readouterr().out
     short = bpexp.load("study").latest_runs["test_accuracy"].item()
-    assert "It is unfinished" in printed
+    assert "It looks unfinished" in printed
     ((_, command),) = suggestions(printed)
     assert main(shlex.split(command)[1:]) == 0
     assert "unfinished" not in capsys.readouterr().out

@@ -63,11 +63,11 @@ def test_a_grid_of_48_settings_is_ranked_in_under_400_words(dictated):
     comparison = compare(dictated(TUNING | {"lr": [0.1, 0.3, 1], "seed": SEEDS}, tuning))
     text = str(comparison)
     assert len(text.split()) < 400 and len(text.splitlines()) <= 40
-    assert text.startswith("Best setting on validation\n  width=32 activation=relu depth=2 lr=0.3:")
-    assert "1 of 47 others can't be told from it: width=32 activation=relu depth=3 lr=0.3." in text
+    assert text.startswith("Best setting on validation\n  depth=2 width=32 activation=relu lr=0.3:")
+    assert "1 of 47 others can't be told from it: depth=3 width=32 activation=relu lr=0.3." in text
     assert "bpexp train depth=2 width=32 activation=relu lr=0.3 seed=" in text
     assert "no detectable" not in text
-    assert [row[:3] for row in cells(comparison.findings).rows[:2]] == [["32", "relu", d] for d in "23"]
+    assert [row[:3] for row in cells(comparison.findings).rows[:2]] == [[d, "32", "relu"] for d in "23"]
     assert comparison.table.query("near_best")[["depth", "rank"]].to_numpy().tolist() == [[2, 1], [3, 2]]
     assert (comparison.differences["measure"] == "test_accuracy").sum() == 12 * 6
 

@@ -62,11 +62,10 @@ def style(texts: Iterable[str]) -> AbstractContextManager[None]:
 
 def drawable(text: str) -> str:
     """Write the code of any letter that the fonts in use lack, in place of an empty box."""
-    fonts = mpl.rcParams["font.family"]
-    return "".join(
-        letter if letter.isascii() or any(_has_glyph(font, letter) for font in fonts) else ascii(letter)[1:-1]
-        for letter in text
-    )
+    for letter in set(text):
+        if not letter.isascii() and not any(_has_glyph(font, letter) for font in mpl.rcParams["font.family"]):
+            text = text.replace(letter, ascii(letter)[1:-1])
+    return text
 
 
 def colour(index: int) -> str:
