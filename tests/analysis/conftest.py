@@ -50,6 +50,8 @@ class DictatedStudy:
         )
         self.sweeps, self.selected, self.where = {1: self.latest}, (1,), {}
 
+    tags = ("train/loss", "val/accuracy", "val/loss")
+
     def __contains__(self, run_id):
         return run_id in self._rows
 
