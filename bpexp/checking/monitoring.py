@@ -4,25 +4,23 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bpexp.backprop import optimizers
 from bpexp.backprop.model import Masks, Model
-from bpexp.backprop.step import Batch, Descent, Gradient, TrainState
+from bpexp.backprop.step import Batch, Descent, TrainState
 from bpexp.backprop.whole_step import WholeDescent
 from bpexp.checking.agreement import RELATIVE, compare
 from bpexp.checking.blame import blame
 from bpexp.checking.by_hand import claimed, hand_gradients, is_approximate
-from bpexp.checking.problem import ParameterPath, Problem, Tensors, by_path
+from bpexp.checking.problem import Problem, by_path
+from bpexp.checking.redoing import Layers, is_users, redo, redo_one_run, redo_rounded, state_by_path
 from bpexp.checking.reference import forward, reference
 from bpexp.checking.update_check import Update, UpdateCheck
 from bpexp.training.network import first_tensor
 from bpexp.training.records import Checks, Verdict
-from bpexp.training.scan import map_tensors
 from bpexp.training.seeding import seeded_generator
 
 UNTESTED = Verdict(math.nan, None)
@@ -46,13 +44,13 @@ def check_step(descent: Descent, before: TrainState, after: TrainState, batch: B
     before = before._replace(params=problem.params)
     if isinstance(descent, WholeDescent):
         return _check_whole_steps(problem, descent, before, after)
-    is_built_in = type(descent.optimizer).__module__ == optimizers.__name__
-    update = partial(_update if is_built_in else partial(_users_update, dtype), descent, before)
-    with problem.same_noise() if is_built_in else seeded_generator(0, problem.x.device):
-        check = UpdateCheck(problem, _by_path(before), _by_path(after), update)
-        if _is_random(problem, None if is_built_in else update):
-            return [UNTESTED] * len(problem.x)
-        return check.judge()
+
+    update: Update = partial(redo, descent, before)
+    if is_users(descent):
+        update = partial(redo_rounded, dtype, descent, before)
+    if _forward_is_random(problem) or (is_users(descent) and _update_is_random(problem, update)):
+        return [UNTESTED] * len(problem.x)
+    return UpdateCheck(problem, state_by_path(before), state_by_path(after), update).judge()
 
 
 CHECKS = Checks(check_stack, check_step)
@@ -81,19 +79,18 @@ def _check_whole_steps(
     problem: Problem, descent: Descent, before: TrainState, after: TrainState
 ) -> list[Verdict]:
     """Check an optimizer that sees one whole network at a time, and may ask for gradients at any weights."""
+    redo_run = partial(redo_one_run, problem.dtype, descent, before)
+    first = problem.select([0])
+    is_random = _forward_is_random(first) or _update_is_random(first, partial(redo_run, 0))
     verdicts = []
     asked: list[tuple[int, Problem]] = []
-    is_random = None
-    with seeded_generator(0, problem.x.device):
-        for run in range(len(problem.x)):
-            one = problem.select([run])
-            update = partial(_whole_update, problem.dtype, *_of_run(descent, before, run))
-            new = map_tensors(lambda tensor: tensor[run, None], after.params)  # noqa: B023
-            check = UpdateCheck(one, by_path(one.params), by_path(new), update)
-            if is_random is None:
-                is_random = _is_random(one, update)
-            verdicts += [UNTESTED] if is_random else check.judge()
-            asked += [(run, there.problem) for there in check.visited]
+    for run in range(len(problem.x)):
+        one = problem.select([run])
+        new = {path: tensor[run, None] for path, tensor in by_path(after.params).items()}
+        with seeded_generator(0, problem.x.device):
+            check = UpdateCheck(one, by_path(one.params), new, partial(redo_run, run))
+        verdicts += [UNTESTED] if is_random else check.judge()
+        asked += [(run, there.problem) for there in check.visited]
 
     # A step at the run's own rate shows only a few digits of a gradient, and a noisy step shows none.
     runs = [run for run, _ in asked]
@@ -102,77 +99,25 @@ def _check_whole_steps(
     everywhere = replace(problem.select(runs).with_tensors(stacked), sample_weights=None, dtype=torch.float64)
     for run, verdict in zip(runs, _check_equations(everywhere), strict=True):
         if verdict.failure:
-            verdicts[run] = replace(
-                verdict, failure=f"at weights that the optimizer tried, {verdict.failure}"
-            )
+            verdicts[run] = Verdict(verdict.error, f"at weights that the optimizer tried, {verdict.failure}")
     return verdicts
 
 
-def _update(descent: Descent, state: TrainState, gradient: Gradient) -> Tensors:
-    """Redo a step, and return the tensors that the optimizer moves."""
-    new = _by_path(descent.step(state, gradient))
-    trained = {(slot.place, name) for slot, name in descent.trained()}
-    return {path: new[path] for path in new if (path.place, path.name.rpartition(".")[2]) in trained}
+def _forward_is_random(problem: Problem) -> bool:
+    return problem.runs_users_code and _is_random(problem, lambda: [forward(problem).logits])
 
 
-def _users_update(dtype: torch.dtype, descent: Descent, state: TrainState, gradient: Gradient) -> Tensors:
-    """Redo a step in the run's own dtype: a user's optimizer may compute something else in another."""
+def _update_is_random(problem: Problem, update: Update) -> bool:
+    def gradient(params: Layers) -> Layers:
+        return problem.by_layer(reference(replace(problem, params=params)).gradients)
 
-    def rounded(tensor: Tensor) -> Tensor:
-        return tensor.to(dtype, copy=True)
-
-    def rounded_gradient(params: list[dict[str, Tensor]]) -> list[dict[str, Tensor]]:
-        exact = state.params if params is start.params else map_tensors(Tensor.double, params)
-        return map_tensors(rounded, gradient(exact))
-
-    descent, start = _map_step(rounded, descent, state)
-    return map_tensors(Tensor.double, _update(descent, start, rounded_gradient))
+    return _is_random(problem, lambda: list(update(gradient).values()))
 
 
-def _whole_update(dtype: torch.dtype, descent: Descent, state: TrainState, gradient: Gradient) -> Tensors:
-    """Redo the step of one run, whose matrices have no axis of runs. Its optimizer's state isn't compared."""
-
-    def plain_gradient(params: list[dict[str, Tensor]]) -> list[dict[str, Tensor]]:
-        return map_tensors(lambda g: g[0], gradient(map_tensors(lambda tensor: tensor[None], params)))
-
-    return map_tensors(lambda tensor: tensor[None], _users_update(dtype, descent, state, plain_gradient))
-
-
-def _of_run(descent: Descent, state: TrainState, run: int) -> tuple[Descent, TrainState]:
-    return _map_step(lambda tensor: tensor[run if len(tensor) > 1 else 0], descent, state)
-
-
-def _map_step(
-    function: Callable[[Tensor], Tensor], descent: Descent, state: TrainState
-) -> tuple[Any, TrainState]:
-    """Apply a function to every tensor that a step reads."""
-    model = replace(descent.model, values=map_tensors(function, descent.model.values))
-    descent = replace(descent, model=model, lr=map_tensors(function, descent.lr))
-    return descent, map_tensors(function, state)
-
-
-def _by_path(state: TrainState) -> Tensors:
-    """Gather the parameters, and the memories that go with one: "mean.0.W" becomes layer 0's "mean.W"."""
-    tensors = by_path(state.params)
-    for key, tensor in state.optimizer.items():
-        if not state.shapes and key.count(".") >= 2:
-            memory, place, name = key.rsplit(".", 2)
-            tensors[ParameterPath(int(place), f"{memory}.{name}")] = tensor
-    return tensors
-
-
-def _is_random(problem: Problem, users_update: Update | None) -> bool:
-    """Tell whether users' code draws noise going forward or in the update. No such step can be redone."""
-    if not (problem.runs_users_code or users_update):
-        return False
-
-    def stand_in(params: list[dict[str, Tensor]]) -> list[dict[str, Tensor]]:
-        return problem.by_layer(by_path(params))  # any numbers will do for the gradients
-
+def _is_random(problem: Problem, compute: Callable[[], list[Tensor]]) -> bool:
+    """Tell whether the result depends on torch's generator. A step that draws noise can't be redone."""
     results = []
     for seed in (1, 2):
         with seeded_generator(seed, problem.x.device):
-            results.append(
-                [forward(problem).logits, *(users_update(stand_in).values() if users_update else ())]
-            )
+            results.append(compute())
     return not all(torch.allclose(u, v, 0, 0, equal_nan=True) for u, v in zip(*results, strict=True))

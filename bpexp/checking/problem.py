@@ -37,6 +37,11 @@ class ParameterPath(NamedTuple):
     def symbol(self) -> str:
         return "δ" if self.name == DELTA else f"∂C/∂{self.name}"
 
+    @property
+    def parameter(self) -> "ParameterPath":
+        """The parameter that an optimizer's memory, such as "mean.W", goes with. A parameter gives itself."""
+        return ParameterPath(self.place, self.name.rpartition(".")[2])
+
 
 Tensors = dict[ParameterPath, Tensor]
 """Each is [runs, ..., ...]."""

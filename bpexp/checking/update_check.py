@@ -17,7 +17,7 @@ from torch import Tensor
 from bpexp.backprop.step import Gradient
 from bpexp.checking.agreement import disturbed, largest
 from bpexp.checking.by_hand import claimed, hand_gradients, is_approximate
-from bpexp.checking.problem import DELTA, ParameterPath, Problem, Tensors
+from bpexp.checking.problem import DELTA, ParameterPath, Problem, Tensors, by_path
 from bpexp.checking.reference import Reference, reference
 from bpexp.checking.rounding import Jitter, mirrored
 from bpexp.training.records import Verdict
@@ -91,7 +91,8 @@ class UpdateCheck:
         )
 
     def _reference_at(self, params: list[dict[str, Tensor]]) -> Reference:
-        if params is self.problem.params:
+        first = by_path(self.problem.params)
+        if all(w is first[path] or torch.equal(w, first[path]) for path, w in by_path(params).items()):
             return self.start
         return reference(replace(self.problem, params=params))
 
@@ -162,7 +163,8 @@ class UpdateCheck:
             pushed = {}
             for path, g in self._reference_at(params).gradients.items():
                 if path in doubts:
-                    pushed[path] = g + push(g, doubts[path].view(-1, 1, 1))
+                    doubt = doubts[path].nan_to_num(0, 0)  # a user's optimizer may raise on infinity
+                    pushed[path] = g + push(g, doubt.view(-1, 1, 1))
             return self.problem.by_layer(pushed)
 
         return self.update(gradient)
@@ -175,9 +177,9 @@ class UpdateCheck:
         slack = reduce(torch.maximum, shifts)
         if attempt:  # an optimizer may mix entries, so any may move as far as a typical one did at random
             slack = slack + shifts[-1].flatten(1).median(1).values.view(-1, 1, 1)
-        parameter = ParameterPath(path.place, path.name.rpartition(".")[2])  # "velocity.W" follows ∂C/∂W
-        is_lost = (self._sizes[parameter] < doubts[parameter]).view(-1, 1, 1)
-        return (MARGIN * slack).where(~is_lost, torch.inf)
+        is_lost = self._sizes[path.parameter] < doubts[path.parameter]
+        is_lost |= ~torch.stack(list(doubts.values())).isfinite().all(0)
+        return (MARGIN * slack).where(~is_lost.view(-1, 1, 1), torch.inf)
 
 
 def _pushes(attempt: int) -> list[Push]:
