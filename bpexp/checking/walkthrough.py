@@ -61,7 +61,7 @@ def explain(
     training = checked_keywords(settings | {"loss": loss, "lr": lr}, keys)
     for kind in ("optimizer", "schedule"):
         if plugin := PLUGINS.get((kind, training[kind])):
-            check_plugin(plugin, values=training)
+            check_plugin(plugin, values=training, model=net.model(loss))
     with autograd():
         given = Problem.of_network(net, x, y, loss, training["dropout"])
         weighted = given.model.structure.weighted

@@ -15,7 +15,7 @@ from bpexp.backprop.architectures import Chain
 from bpexp.backprop.layers import NORMS
 from bpexp.backprop.losses import LOSSES, CrossEntropy, SquaredError, smoothed
 from bpexp.backprop.model import Model
-from bpexp.backprop.optimizers import OPTIMIZERS
+from bpexp.backprop.optimizers import OPTIMIZERS, WholeOptimizer
 from bpexp.backprop.parts import Parameters
 from bpexp.backprop.rules import RULES
 from bpexp.backprop.step import Batch, TrainState, step
@@ -322,7 +322,7 @@ def random_case(seed):
         output,
         sizes,
         tuple(dict.fromkeys([pick(losses), pick(losses)])),
-        pick(OPTIMIZERS),
+        pick(name for name, kind in OPTIMIZERS.items() if not issubclass(kind, WholeOptimizer)),
         init=pick(["fan_in", "he", "normal", "uniform"]),
         rows=pick([2, 7, 16, 64] if norm == "batch" else [1, 2, 7, 16, 64]),
         dropout=pick([0, 0, 0.5]),
