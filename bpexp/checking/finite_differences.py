@@ -97,7 +97,8 @@ def _slopes(
     moved = {path: copies.tensor(path).clone(memory_format=torch.contiguous_format) for path, _ in entries}
     for number, (path, entry) in enumerate(entries):
         moved[path].view(len(entries), len(OFFSETS), -1)[number, :, entry] += h * h.new_tensor(OFFSETS)
-    passed = forward(copies.with_tensors(moved), resume=(reference, block.head))
+    with problem.same_noise():
+        passed = forward(copies.with_tensors(moved), resume=(reference, block.head))
 
     crossed = h.new_zeros(len(copies.x), dtype=torch.bool)
     for place, name in problem.activations.items():

@@ -66,22 +66,22 @@ def require_fit_for_backward(net: Network, dropout: float) -> None:
 
 def check_layers(problem: Problem) -> CheckResult:
     """Check the backward pass of the problem's own layers."""
-    faults = tuple(_plugin_faults(problem))
+    faults = tuple(fault[0].upper() + fault[1:] for fault in wrong_derivatives(problem.model))
     gradients = hand_gradients(problem)
     exact = claimed(problem, gradients)
     expected = reference(problem)
     agreement = compare(problem, exact, expected, all_noise=True)
     wrong = agreement.paths_where(agreement.wrong)
     diagnosis = None
-    if wrong:
-        diagnosis = (
-            diagnose(problem, expected, exact, agreement) if problem.is_mlp else blame(problem, wrong[0])
-        )
+    if wrong and problem.is_mlp:
+        diagnosis = diagnose(problem, expected, exact, agreement)
+    elif wrong:
+        diagnosis = blame(problem, wrong[0])
     return replace(_result(expected, gradients, agreement, diagnosis), plugin_faults=faults)
 
 
 def _check_backward(problem: Problem, backward: Backward, accept: set[str]) -> CheckResult:
-    list(_plugin_faults(problem))  # a plug-in must run, but this pass doesn't call its derivative
+    wrong_derivatives(problem.model)  # a plug-in must run, but this pass doesn't call its derivative
     expected = reference(problem)
     answer = run_backward(backward, problem, expected.gradients)
     judgement = judge(expected, answer.gradients, accept)
@@ -110,12 +110,6 @@ def _result(
         notes=tuple(_notes(problem, diagnosis)),
         layers=() if problem.is_mlp else tuple(type(slot.layer).__name__ for slot in problem.slots),
     )
-
-
-def _plugin_faults(problem: Problem) -> Iterator[str]:
-    """Yield each wrong derivative as a finding. A plug-in that can't be checked raises `InputError`."""
-    for fault in wrong_derivatives(problem.model):
-        yield fault[0].upper() + fault[1:]
 
 
 def describe(problem: Problem) -> str:

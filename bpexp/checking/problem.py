@@ -14,7 +14,7 @@ from bpexp.backprop.architectures import Chain
 from bpexp.backprop.model import Masks, Model
 from bpexp.backprop.parts import ROWS, UNITS
 from bpexp.backprop.passes import Activate
-from bpexp.backprop.plugins import PLUGINS, Plugin
+from bpexp.backprop.plugins import PLUGINS
 from bpexp.backprop.structure import Slot, is_built_in
 from bpexp.errors import InputError
 from bpexp.streams import Stream, generator
@@ -226,18 +226,12 @@ class Problem:
         return norm is not None and is_built_in(self.slots[norm].layer)
 
     @cached_property
-    def plugins(self) -> list[Plugin]:
-        """The registered plug-ins that the passes call."""
-        keys = [("activation", name) for name in dict.fromkeys(self.activations.values())]
-        if self.is_mlp:
-            keys.append(("layer", self.mlp.norm))
-        keys += [("loss", name) for name in self.model.losses]
-        keys.append(("rule", self.model.rule))
-        return [PLUGINS[key] for key in keys if key in PLUGINS]
-
-    @cached_property
     def runs_users_code(self) -> bool:
-        return bool(self.plugins) or not all(is_built_in(slot.layer) for slot in self.slots)
+        parts = [("activation", name) for name in self.activations.values()]
+        parts += [("loss", name) for name in self.model.losses]
+        parts.append(("rule", self.model.rule))
+        has_users_layer = not all(is_built_in(slot.layer) for slot in self.slots)
+        return has_users_layer or any(part in PLUGINS for part in parts)
 
     def plugin(self, kind: str, name: str) -> Any:
         """Return the user's object of that name, with its settings in force, or None for a built-in part."""

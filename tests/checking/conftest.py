@@ -8,7 +8,9 @@ from bpexp.backprop.plugins import KINDS, PLUGINS
 def isolated():
     """One thread, which these small tensors run fastest on, and no plug-in left behind."""
     threads = torch.get_num_threads()
-    saved = [(registry, dict(registry)) for registry in (PLUGINS, *(kind.registry for kind in KINDS.values()))]
+    saved = [
+        (registry, dict(registry)) for registry in (PLUGINS, *(kind.registry for kind in KINDS.values()))
+    ]
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)

@@ -180,3 +180,49 @@ def test_ties_in_a_pool_dont_shift_the_blame_to_the_layer_below():
     net = bpexp.Network.from_layers([Conv(2, 3), Cube(2), MaxPool(2), Dense(3)], [1, 12], init="normal")
     x = torch.cat([X, torch.ones(9, 8)], 1)
     assert "is layer 1 of the list (Cube)" in bpexp.check(net, x, Y).diagnosis.text
+
+
+class Noise:
+    def __init__(self, factor=1):
+        self.factor = factor
+
+    def forward(self, p, a):
+        noise = 1 + 0.1 * torch.randn_like(a)
+        return a * noise, noise
+
+    def backward(self, p, noise, e):
+        return self.factor * e * noise, {}
+
+    def predict(self, p, a):
+        return a
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_noisy_layer_gets_the_same_noise_on_both_sides(factor):
+    net = bpexp.Network.from_layers([Dense(5), Noise(factor), Dense(3)], 4)
+    state = torch.get_rng_state()
+    result = bpexp.check(net, X, Y)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert [tensor.status for tensor in result.tensors] == ["agrees"] * 3 + [
+        "wrong" if factor > 1 else "agrees"
+    ] * 3
+    assert not any(probes.disagree for probes in result.differences.values())
+
+
+def test_a_norm_may_name_its_parameters_as_a_dense_layer_does():
+    @bpexp.layer("affine")
+    class Affine:
+        def parameters(self, units):
+            return {"W": 1.5, "b": 0.0}
+
+        def forward(self, p, z):
+            return p.W * z + p.b, z
+
+        def backward(self, p, z, e):
+            return p.W * e, {"W": (e * z).sum(-1, keepdim=True), "b": 2 * e.sum(-1, keepdim=True)}
+
+    result = bpexp.check(bpexp.Network([4, 5, 3], norm="affine"), X, Y)
+    assert [(tensor.layer, tensor.tensor) for tensor in result.tensors if tensor.status == "wrong"] == [
+        (1, "b")
+    ]
+    assert result.diagnosis.equation == "the norm's backward pass"

@@ -322,7 +322,7 @@ def random_case(seed):
         output,
         sizes,
         tuple(dict.fromkeys([pick(losses), pick(losses)])),
-        pick(name for name, kind in OPTIMIZERS.items() if not issubclass(kind, WholeOptimizer)),
+        pick([name for name, kind in OPTIMIZERS.items() if not issubclass(kind, WholeOptimizer)]),
         init=pick(["fan_in", "he", "normal", "uniform"]),
         rows=pick([2, 7, 16, 64] if norm == "batch" else [1, 2, 7, 16, 64]),
         dropout=pick([0, 0, 0.5]),

@@ -117,7 +117,9 @@ def test_whole_steps_and_explain_agree_with_autograd(optimizer):
     bpexp.optimizer("mine")(optimizer)
     net = bpexp.Network([4, 5, 3], "tanh", norm="batch", bias=False)
     knobs = {"optimizer": "mine", "lr": 0.1, "clip": 0.5, "weight_decay": 0.1, "dropout": 0.2}
-    for steps in check_steps(net, X, Y, ["auto", "torch"], loss="cross_entropy", batch_size=7, epochs=2, **knobs):
+    for steps in check_steps(
+        net, X, Y, ["auto", "torch"], loss="cross_entropy", batch_size=7, epochs=2, **knobs
+    ):
         assert {tensor.status for tensor in steps.tensors} <= {"agrees", "blurred"}
     text = str(bpexp.explain(net, X, Y, **knobs))
     assert text.count("that mine asks for") == (2 if optimizer is LookAhead else 1)
