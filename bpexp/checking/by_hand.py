@@ -1,6 +1,7 @@
 """The hand-written passes that train, run on a problem."""
 
 import torch
+from torch import Tensor
 
 from bpexp.backprop.inspection import Watched, watch_gradients
 from bpexp.backprop.rules import RULES
@@ -8,15 +9,15 @@ from bpexp.checking.problem import DELTA, Problem, Tensors
 
 
 @torch.no_grad()
-def watch(problem: Problem) -> list[Watched]:
-    """Do both passes, and return each layer with what went through it."""
+def watch(problem: Problem) -> tuple[Tensor, list[Watched]]:
+    """Do both passes, and return zᴸ and each layer with what went through it."""
     with problem.same_noise():
-        return watch_gradients(problem.model, problem.params, problem.x, problem.y, problem.masks)[1]
+        return watch_gradients(problem.model, problem.params, problem.x, problem.y, problem.masks)
 
 
 def hand_gradients(problem: Problem) -> Tensors:
     """Return the δs and gradients at the problem's `paths`."""
-    layers = watch(problem)
+    _, layers = watch(problem)
     gradients = {}
     for path in problem.paths:
         layer = layers[path.place]

@@ -98,7 +98,7 @@ class _ListPasses:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.model = problem.model
-        self.layers = watch(problem)
+        self.logits, self.layers = watch(problem)
         self.torch = reference(replace(problem, every_delta=True))
         self.top = len(self.layers) - 1
 
@@ -111,19 +111,6 @@ class _ListPasses:
         yield from self.bp2()
         for block in reversed(self.problem.blocks):
             yield from self.gradients(block)
-
-    @property
-    def logits(self) -> Tensor:
-        """zᴸ by hand: the last layer's output, and the input of each skip connection that ends with it."""
-        z = self.layers[-1].a_out
-        last = self.model.structure.nested(self.layers)[-1]
-        while isinstance(last, list):
-            first = last[0]
-            while isinstance(first, list):
-                first = first[0]
-            z = z + first.a_in
-            last = last[-1]
-        return z
 
     def forward(self) -> Iterator[Section]:
         for slot, layer, by_torch in zip(self.problem.slots, self.layers, self.torch.outputs, strict=True):

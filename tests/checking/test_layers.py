@@ -226,3 +226,15 @@ def test_a_norm_may_name_its_parameters_as_a_dense_layer_does():
         (1, "b")
     ]
     assert result.diagnosis.equation == "the norm's backward pass"
+
+
+def test_a_noisy_layer_fails_no_run_of_a_sweep(tmp_path):
+    @bpexp.model("noisy")
+    class Noisy:
+        def layers(self, outputs):
+            return [Dense(5), Noise(), Activate("tanh"), Dense(outputs)]
+
+    overrides = "model=noisy", "seed=range(6)", "epochs=1", "report=false", f"out={tmp_path}"
+    runs = bpexp.sweep(*overrides, quiet=True).runs
+    assert set(runs.status) == {"done"}
+    assert (runs.grad_error <= 1e-9).all()
