@@ -1,6 +1,5 @@
 """The kinds of plug-in. Registration, the config's keys, validation and identity all walk this one table."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,12 +61,6 @@ class Kind:
     key: str | None
     """The key that chooses a run's part of this kind. A metric has none, since it is no part of a run."""
     contracts: list[Contract]
-
-    def __getitem__(self, index: int) -> Any:
-        return (self.registry, self.contracts)[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.registry, self.contracts))
 
 
 _OF_A_LAYER = ("parameters", "predict", "remember", "fixed", "decayed")

@@ -144,7 +144,7 @@ def _with_axis_of_runs(send_back: Callable[..., Tensor]) -> Callable[..., Tensor
 
     def call(W: Tensor, delta: Tensor, feedback: Tensor, a: Tensor) -> Tensor:
         if W.ndim == 2:
-            return call(W[None], delta[None], feedback[None], a[None])[0]
+            return call(*(matrix.unsqueeze(0) for matrix in (W, delta, feedback, a))).squeeze(0)
         return send_back(W, delta, feedback, a=a) if wants_a else send_back(W, delta, feedback)
 
     return call

@@ -73,7 +73,7 @@ def one_run_at_a_time(function: Function) -> Function:
 
     def for_all_runs(given: dict[str, Any]) -> Mapping[str, Any]:
         if any(isinstance(matrix, Traced) for matrix in given.values()):
-            return function({name: matrix.without_runs() for name, matrix in given.items()})
+            return function({name: matrix.with_runs(False) for name, matrix in given.items()})
         results = []
         for run in range(max(len(tensor) for tensor in given.values())):
             results.append(function({name: tensor[run % len(tensor)] for name, tensor in given.items()}))

@@ -164,7 +164,9 @@ def _new_full(x: Traced, size: Sequence[int], fill_value: float) -> Traced:
 
 @op("unsqueeze")
 def _unsqueeze(x: Traced, dim: int) -> Traced:
-    """Bring back an axis that a reduction took."""
+    """Bring back an axis that a reduction took, or make a stack of one matrix."""
+    if not x.stacked and len(x.axes) == 2 and dim % 3 == 0:
+        return x.with_runs(True)
     place = dim % (x.ndim + 1) - x.stacked
     if place < 0 or len(x.axes) == 2:
         raise Untraceable("unsqueeze")
@@ -176,6 +178,8 @@ def _unsqueeze(x: Traced, dim: int) -> Traced:
 
 @op("squeeze")
 def _squeeze(x: Traced, dim: int) -> Traced:
+    if x.stacked and dim % x.ndim == 0 and not x.graph.in_user_code:  # a user's stack may hold several runs
+        return x.with_runs(False)
     (axis,) = _axes(x, dim)
     if x.node.shape[axis] > 1:
         return x.view_of(x.node)

@@ -75,11 +75,11 @@ class Traced(_Tensor):
         view.shares_memory = self.shares_memory = True
         return view
 
-    def without_runs(self) -> "Traced":
-        """Return the stack's one network, as `x[0]` would."""
-        matrix = self.view_of(self.node)
-        matrix.stacked = False
-        return matrix
+    def with_runs(self, stacked: bool) -> "Traced":
+        """Return the same network's matrix, with or without an axis of runs."""
+        view = self.view_of(self.node)
+        view.stacked = stacked
+        return view
 
     @property
     def shape(self) -> torch.Size:

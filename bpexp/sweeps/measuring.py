@@ -8,6 +8,7 @@ from bpexp.backprop.passes import Activate
 from bpexp.backprop.plugins import PLUGINS, Plugin
 from bpexp.config.plugins.identity import Identity
 from bpexp.config.plugins.samples import Setup
+from bpexp.config.plugins.shipping import with_files
 from bpexp.config.plugins.validation import engine_notes
 from bpexp.config.request import Request
 from bpexp.config.sizes import model_of
@@ -36,7 +37,9 @@ class Measuring:
 
     @property
     def plugins(self) -> list[Plugin]:
-        return [PLUGINS["metric", name] for name, fingerprint in self.log_config.metrics if fingerprint]
+        """The metrics' plug-ins, ready to be sent to a cluster."""
+        plugins = [PLUGINS["metric", name] for name, fingerprint in self.log_config.metrics if fingerprint]
+        return [with_files(plugin, plugin.files({}).values()) for plugin in plugins]
 
     def is_met_by(self, plan: Plan) -> bool:
         return self._covers(plan.log_config, self._asked, plan.config.epochs)

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import pickle
+import random
 import re
 import runpy
 from pathlib import Path
@@ -163,6 +164,14 @@ def test_state_is_refused_before_it_shows_in_any_result(count):
         run_id("optimizer=counting")
     with pytest.raises(bpexp.InputError, match="keeps something between calls"):
         bpexp.fit(bpexp.Network([4, 3]), X, Y, optimizer="counting")
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand])
+def test_noise_from_elsewhere_is_refused_however_rarely_it_shows(draw):
+    update = staticmethod(lambda w, g, lr: w if draw() < 1e-9 else w - lr * g)
+    bpexp.optimizer("skipping")(type("Skipping", (), {"update": update}))
+    with pytest.raises(bpexp.InputError, match="draw noise with torch"):
+        run_id("optimizer=skipping")
 
 
 def test_a_callback_that_keeps_something_on_itself_fails_its_run(sweep):

@@ -15,6 +15,7 @@ import simulated_gpu
 import torch
 
 import bpexp
+from bpexp.layers import Dense
 from bpexp.study.writer import StudyWriter
 
 distributed = pytest.importorskip("distributed")
@@ -120,6 +121,32 @@ def on_record(monkeypatch, action):
         action(progress)
 
     monkeypatch.setattr(StudyWriter, "record", spy)
+
+
+def test_a_models_layers_and_a_callbacks_file_go_to_the_workers(dask, folder, other, tmp_path, monkeypatch):
+    class Double:
+        def forward(self, p, a):
+            return 2 * a, None
+
+        def backward(self, p, saved, e):
+            return 2 * e, {}
+
+    @bpexp.model("doubling")
+    class Doubling:
+        def layers(self, outputs):
+            return [Dense(5), Double(), Dense(outputs)]
+
+    @bpexp.callback("rate")
+    class Rate:
+        file: Path = Path("rate.txt")
+
+        def before_epoch(self, run):
+            run.lr = float(self.file.read_text())
+
+    monkeypatch.chdir(tmp_path)
+    Path("rate.txt").write_text("0.01")
+    remote = folder.sweep(f"model=doubling callback=rate epochs=3 cluster={dask.address}").runs
+    assert remote.val_loss[0] == other.sweep("model=doubling lr=0.01 epochs=3").runs.val_loss[0]
 
 
 def test_a_plugin_metric_goes_to_the_workers(dask, folder):

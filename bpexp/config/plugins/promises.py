@@ -1,5 +1,7 @@
 """What every plug-in promises: finite results, no state, runs and rows kept apart, and right derivatives."""
 
+import random
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -61,7 +63,9 @@ def _require_finite(sample: Sample, results: Tensors, precision: str = "") -> No
 def _require_no_state(sample: Sample, results: Tensors) -> None:
     """State may not show in a result for many steps, so this also looks at all that the code can reach."""
     title = sample.code.title
-    if not same(_results(sample, sample.inputs), results):
+    generators = _other_generators()
+    again = _results(sample, sample.inputs)
+    if not same(again, results) or not same(_other_generators(), generators):
         noise = ", and draw noise with torch, whose generator is seeded" if sample.may_draw else ""
         raise InputError(
             f"{title} gives another result from call to call, so no run could be repeated.\n"
@@ -77,6 +81,11 @@ def _require_no_state(sample: Sample, results: Tensors) -> None:
                 "A layer returns it as `saved` or from `remember`, and an optimizer keeps it in its "
                 "memories, clocks or state."
             )
+
+
+def _other_generators() -> tuple[object, ...]:
+    """Return the states of Python's and numpy's generators, whose noise may change a result only rarely."""
+    return hash(random.getstate()[1]), np.random.get_state()
 
 
 def _require_elementwise(sample: Sample, results: Tensors) -> None:

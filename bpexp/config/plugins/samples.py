@@ -437,7 +437,8 @@ def _layer(code: UserCode, slot: Slot, setup: Setup) -> Sample:
         p = Parameters({name: given[f"p.{name}"] for name in first})
         p.shape = slot.input_shape
         if training:
-            p.share = p.presence = given["presence"]
+            p.share = given["share"]
+            p.presence = given["presence"]
         return p
 
     def use(call: Call, given: Tensors) -> Tensors:
@@ -497,6 +498,7 @@ def _layer_inputs(slot: Slot, first: Tensors, real_rows: int) -> Tensors:
     inputs = {
         "a": _normal(random, math.prod(slot.input_shape), ROWS),
         "e": _normal(random, slot.units, ROWS) * is_real,
+        "share": is_real / real_rows,
         "presence": is_real / real_rows,
     }
     for name, tensor in first.items():

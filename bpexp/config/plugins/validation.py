@@ -180,8 +180,13 @@ def _faults(samples: Sequence[Sample]) -> list[WrongDerivative]:
 def _trying_out() -> Iterator[None]:
     """Set the caller's modes aside, and leave torch's generator as it was."""
     no_autocast = torch.autocast("cpu", enabled=False)
-    with torch.inference_mode(False), torch.enable_grad(), no_autocast, borrowed_generator():
-        yield
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on small tensors, torch's threads only wait for each other
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), no_autocast, borrowed_generator():
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _key(plugin: Plugin, setup: Setup) -> Hashable:
