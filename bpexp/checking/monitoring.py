@@ -82,6 +82,8 @@ def _check_whole_steps(
     redo_run = partial(redo_one_run, problem.dtype, descent, before)
     first = problem.select([0])
     is_random = _forward_is_random(first) or _update_is_random(first, partial(redo_run, 0))
+    # Any layer's move may depend on what an approximate rule sends down, which autograd doesn't know.
+    can_be_redone = not is_random and not is_approximate(problem)
     verdicts = []
     asked: list[tuple[int, Problem]] = []
     for run in range(len(problem.x)):
@@ -89,7 +91,7 @@ def _check_whole_steps(
         new = {path: tensor[run, None] for path, tensor in by_path(after.params).items()}
         with seeded_generator(0, problem.x.device):
             check = UpdateCheck(one, by_path(one.params), new, partial(redo_run, run))
-        verdicts += [UNTESTED] if is_random else check.judge()
+        verdicts += check.judge() if can_be_redone else [UNTESTED]
         asked += [(run, there.problem) for there in check.visited]
 
     # A step at the run's own rate shows only a few digits of a gradient, and a noisy step shows none.

@@ -85,6 +85,10 @@ def test_a_right_optimizer_fails_no_run(optimizer, runs):
     assert list(found.error[found.status != "done"]) == []
 
 
+def test_an_approximate_rule_under_a_whole_optimizer_fails_no_run(runs):
+    assert set(runs(LookAhead, "rule=feedback_alignment", "seed=0,1").status) == {"done"}
+
+
 @pytest.mark.parametrize("optimizer", [LookAhead, Noisy])
 def test_a_gradient_that_is_wrong_only_where_the_optimizer_looks_fails_the_run(optimizer, runs):
     class WrongFarOut(Tanh):

@@ -193,7 +193,7 @@ def test_a_plugin_rule_compiles_under_a_whole_optimizer(sweep):
     send_back = staticmethod(lambda W, delta, feedback: torch.bmm(feedback.transpose(1, 2), delta))
     bpexp.rule("mine")(type("Mine", (), {"approximate": True, "send_back": send_back}))
     whole(step=sharpness_aware(0.05))
-    runs = sweep("optimizer=whole rule=mine,feedback_alignment epochs=2 engine=native check=false").runs
+    runs = sweep("optimizer=whole rule=mine,feedback_alignment epochs=2 engine=native").runs
     assert runs.val_loss[0] == pytest.approx(runs.val_loss[1])
 
 
