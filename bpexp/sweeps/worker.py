@@ -4,7 +4,7 @@ import gc
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
@@ -86,7 +86,7 @@ class Worker:
 
     @contextmanager
     def _torch_settings(self) -> Iterator[None]:
-        with ExitStack() as settings, full_precision(self.device), torch.no_grad():
-            if self.device.type == "cuda":
-                settings.enter_context(torch.cuda.device(self.device))  # a new thread starts on GPU 0
+        # A new thread starts on GPU 0, whichever one its caller has chosen.
+        on_gpu = torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
+        with on_gpu, full_precision(self.device), torch.no_grad():
             yield

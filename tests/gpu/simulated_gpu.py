@@ -397,8 +397,7 @@ class Stream:
 
 @contextmanager
 def on_device(device):
-    """Like `torch.cuda.device`, which does nothing for a negative index or None."""
-    index = thread.device if device in (None, -1) else resolved(device).index
+    index = resolved(device).index
     if index is None:
         raise ValueError(f"Expected a cuda device, but got: {device}")
     before = thread.device
