@@ -58,6 +58,7 @@ class Contract:
 @dataclass(frozen=True)
 class Kind:
     registry: Registry[Any]
+    """The table of this kind's parts by name, which a plug-in joins."""
     key: str | None
     """The key that chooses a run's part of this kind. A metric has none, since it is no part of a run."""
     contracts: list[Contract]

@@ -157,7 +157,8 @@ def _without_state(method: Callable[[Any], Any], part: Any, title: str) -> Calla
         before = dict(getattr(part, "__dict__", {}))
         result = method(run)
         for name, value in getattr(part, "__dict__", {}).items():
-            if name not in before or value is not before[name]:
+            is_cache = isinstance(getattr(type(part), name, None), cached_property)
+            if not is_cache and (name not in before or value is not before[name]):
                 raise InputError(
                     f"{title} sets self.{name}, which all runs share. Set constants in __init__, and keep "
                     "what a callback remembers in run.state."

@@ -14,7 +14,7 @@ from bpexp.config.keys import Options, checked
 from bpexp.config.plugins.identity import Identity
 from bpexp.config.plugins.samples import Setup
 from bpexp.config.plugins.shipping import with_files
-from bpexp.config.plugins.validation import Validator, engine_notes, plugins_of
+from bpexp.config.plugins.validation import Validator, engine_notes, plugins_of, require_same_layers
 from bpexp.config.resolve import resolve
 from bpexp.config.run_config import Run, RunConfig
 from bpexp.config.schema import DATA_KEYS, SETTING_KEYS, Job, is_plugin_key
@@ -106,6 +106,8 @@ def _with_plugins(
 ) -> tuple[RunConfig, list[Identity]]:
     """Validate the run's plug-ins, and make their fingerprints a part of its config."""
     model = model_of(config, info)
+    if ("model", config.model) in PLUGINS:
+        require_same_layers(config.model, model, model_of(config, info))
     plugins = plugins_of(config.values, model)
     stored = dict(config.stored)
     files: dict[str, str] = {}

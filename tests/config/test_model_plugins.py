@@ -1,5 +1,7 @@
 """A model's own layers are validated and identified at their real shapes, and so is a whole optimizer."""
 
+import random
+
 import pytest
 import torch
 
@@ -92,6 +94,16 @@ def test_every_change_to_the_list_gives_a_new_id():
         model(*layers)
         ids.append(request("model=mine").runs[0].id)
     assert len(set(ids)) == len(lists) - 1 and ids[-1] == ids[4]
+
+
+def test_a_list_that_changes_from_call_to_call_is_refused():
+    @bpexp.model("fickle")
+    class Fickle:
+        def layers(self, outputs):
+            return [Bilinear(6, density=random.random()), Dense(outputs)]
+
+    with pytest.raises(bpexp.InputError, match="other layers from call to call"):
+        request("model=fickle")
 
 
 def test_a_plugin_activation_in_the_list_is_validated_and_has_its_settings(sweep):

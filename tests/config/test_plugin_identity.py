@@ -177,8 +177,12 @@ def test_noise_from_elsewhere_is_refused_however_rarely_it_shows(draw):
 def test_a_callback_that_keeps_something_on_itself_fails_its_run(sweep):
     @bpexp.callback("forgetful")
     class Forgetful:
+        @functools.cached_property
+        def constant(self):
+            return 1
+
         def before_epoch(self, run):
-            self.epoch = run.epoch
+            self.epoch = run.epoch + self.constant
 
     assert "sets self.epoch" in sweep("callback=forgetful epochs=2").runs.error[0]
     bpexp.callback("deaf")(type("Deaf", (), {"before_epoch": lambda self: None}))

@@ -64,7 +64,7 @@ class _Walk:
         self.namespaces: list[dict[str, Any]] = []
         """The globals of the user's functions that were met."""
         self._seen: dict[int, tuple[str, Any]] = {}
-        self._home = part.__module__
+        self._home = getattr(part, "__module__", None)
         if isinstance(part, MethodType):  # of its object, only what it names counts
             self._visit(part.__name__, part.__func__, 0)
             names = {name for code in _nested(inspect.unwrap(part).__code__) for name in code.co_names}

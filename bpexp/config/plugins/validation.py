@@ -27,6 +27,9 @@ from bpexp.errors import InputError
 
 _MOST_REMEMBERED = 256
 
+_for_fit: dict[Hashable, tuple[tuple[str, str, str], ...]] = {}
+"""The fingerprints of what `validate` has passed."""
+
 
 class Validator:
     """A validator serves one command, and does each job once, so that ids hold still between rounds."""
@@ -69,6 +72,15 @@ def plugins_of(values: Mapping[str, Any], model: Model) -> list[Plugin]:
     return [PLUGINS[part] for part in dict.fromkeys(parts) if part in PLUGINS]
 
 
+def require_same_layers(name: str, model: Model, again: Model) -> None:
+    """A model's list is made anew wherever it is needed, so it must be the same every time."""
+    if describe_values(model.structure.layers) != describe_values(again.structure.layers):
+        raise InputError(
+            f"the model {name!r} gives other layers from call to call, so no run could be repeated.\n"
+            "Draw random numbers in a layer's `parameters`, where they follow the seed."
+        )
+
+
 def engine_notes(identities: Sequence[Identity], engine: str) -> list[str]:
     """Say which code can't be compiled. Under engine=native that is an error."""
     reasons = list(dict.fromkeys(identity.untraceable for identity in identities if identity.untraceable))
@@ -77,9 +89,6 @@ def engine_notes(identities: Sequence[Identity], engine: str) -> list[str]:
     if engine != "auto":
         return []
     return [f"{reason[0].upper()}{reason[1:]}. The torch engine takes over." for reason in reasons]
-
-
-_for_fit: dict[Hashable, tuple[tuple[str, str, str], ...]] = {}
 
 
 def validate(config: RunConfig, model: Model, rows: int, engine: str = "auto") -> RunConfig:
@@ -111,8 +120,8 @@ def validate(config: RunConfig, model: Model, rows: int, engine: str = "auto") -
 def _identity_of_list(setup: Setup) -> Identity:
     with _trying_out():
         samples = list(listed_layers(setup))
-        for fault in _faults(samples):
-            raise fault
+        for sample in samples:
+            require_promises(sample)
         return identify(samples, setup.dtype)
 
 
@@ -146,16 +155,14 @@ def check_plugin(
         activation = plugin.name if plugin.kind == "activation" else "sigmoid"
         chain = Chain((4, 12, 5), (activation,), plugin.name if plugin.kind == "layer" else "none")
         model = Model(Structure.of_chain(chain, values), "linear" if linear_output else "sigmoid")
-    epochs = values.get("epochs")
-    model = replace(model, values={**model.values, **values})
+    setup = Setup(replace(model, values={**model.values, **values}))
     with _trying_out():
-        for fault in _faults(
-            _samples(plugin, Setup(model, epochs=epochs if isinstance(epochs, int) else 10))
-        ):
-            raise fault
+        for sample in _samples(plugin, setup):
+            require_promises(sample)
 
 
 def _samples(plugin: Plugin, setup: Setup) -> list[Sample]:
+    """Return the plug-in's samples, once its files are known to be there."""
     files = plugin.files(setup.model.values)
     for key in plugin.settings:
         if key in files:
@@ -198,14 +205,9 @@ def _key(plugin: Plugin, setup: Setup) -> Hashable:
 
 
 def _layout(setup: Setup) -> Hashable:
-    slots = [
-        (
-            type(slot.layer).__name__,
-            getattr(slot.layer, "name", ""),
-            slot.input_shape,
-            slot.shapes,
-            slot.trained,
-        )
-        for slot in setup.model.structure.slots
-    ]
-    return repr(slots), setup.model.output, setup.dtype, setup.padded
+    """Return the sizes that samples are made at."""
+    layers = []
+    for slot in setup.model.structure.slots:
+        activation = slot.layer.name if isinstance(slot.layer, Activate) else None
+        layers.append((str(slot), activation, slot.input_shape, slot.shapes, slot.trained))
+    return repr(layers), setup.model.output, setup.dtype, setup.padded
