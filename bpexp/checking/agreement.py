@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bpexp.checking.problem import DELTA, ParameterPath, Problem, Tensors
+from bpexp.checking.problem import ParameterPath, Problem, TensorsByPath
 from bpexp.checking.reference import Reference, reference
 from bpexp.checking.rounding import EPSILON, Jitter, jitters
 
@@ -40,7 +40,7 @@ class Agreement:
     noise: NDArray[np.float64]
 
     @classmethod
-    def of(cls, found: Tensors, expected: Tensors, also_finite: Sequence[Tensor] = ()) -> Self:
+    def of(cls, found: TensorsByPath, expected: TensorsByPath, also_finite: Sequence[Tensor] = ()) -> Self:
         """Compare them before any noise is measured. This waits for the device only once."""
         paths = list(found)
         gaps = largest(found[path] - expected[path] for path in paths)
@@ -53,11 +53,13 @@ class Agreement:
         scale_by_path = dict(zip(paths, scale, strict=True))
         noise = np.zeros(gap.shape)
         for row, path in enumerate(paths):
-            if path.name == "b":  # ∂C/∂b is a mean of δs, which cancel before BatchNorm
-                noise[row] = EPSILON * scale_by_path.get(ParameterPath(path.place, DELTA), 0)
+            if path.summed_from in scale_by_path:
+                noise[row] = EPSILON * scale_by_path[path.summed_from]
         return cls(paths, gap, scale, noise)
 
-    def with_noise(self, expected: Tensors, reruns: Iterable[Tensors], runs: Sequence[int]) -> Self:
+    def with_noise(
+        self, expected: TensorsByPath, reruns: Iterable[TensorsByPath], runs: Sequence[int]
+    ) -> Self:
         """Add the noise that these reruns show. They and `expected` hold just these `runs`."""
         noise = self.noise.copy()
         for rerun in reruns:
@@ -100,7 +102,9 @@ class Agreement:
         return list(compress(self.paths, chosen[:, run]))
 
 
-def compare(problem: Problem, found: Tensors, expected: Reference, *, all_noise: bool = False) -> Agreement:
+def compare(
+    problem: Problem, found: TensorsByPath, expected: Reference, *, all_noise: bool = False
+) -> Agreement:
     """Apply the rule. Noise is measured for the runs that fail without it, or for all with `all_noise`."""
     agreement = Agreement.of(found, expected.gradients, also_finite=expected.z)
     runs = np.flatnonzero(agreement.wrong.any(0) | all_noise).tolist()
@@ -112,13 +116,13 @@ def compare(problem: Problem, found: Tensors, expected: Reference, *, all_noise:
     return agreement.with_noise({path: expected.gradients[path][runs] for path in found}, reruns, runs)
 
 
-def disturbed(problem: Problem, jitter: Jitter, undisturbed_z: Sequence[Tensor]) -> Tensors:
+def disturbed(problem: Problem, jitter: Jitter, undisturbed_z: Sequence[Tensor]) -> TensorsByPath:
     """Return the reference's gradients and running statistics, rounded another way.
 
     Given the `undisturbed_z`, it returns NaN for a run whose z rounding decides, as at a threshold.
     """
     rerun = reference(problem, jitter)
-    tensors = rerun.gradients | rerun.tracked
+    tensors = rerun.gradients | rerun.running_stats
     if not undisturbed_z:
         return tensors
     shifts = largest(new - old for new, old in zip(rerun.z, undisturbed_z, strict=True))

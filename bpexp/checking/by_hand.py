@@ -5,7 +5,7 @@ from torch import Tensor
 
 from bpexp.backprop.inspection import Watched, watch_gradients
 from bpexp.backprop.rules import RULES
-from bpexp.checking.problem import DELTA, Problem, Tensors
+from bpexp.checking.problem import DELTA, Problem, TensorsByPath
 
 
 @torch.no_grad()
@@ -15,7 +15,7 @@ def watch(problem: Problem) -> tuple[Tensor, list[Watched]]:
         return watch_gradients(problem.model, problem.params, problem.x, problem.y, problem.masks)
 
 
-def hand_gradients(problem: Problem) -> Tensors:
+def hand_gradients(problem: Problem) -> TensorsByPath:
     """Return the δs and gradients at the problem's `paths`."""
     _, layers = watch(problem)
     gradients = {}
@@ -30,7 +30,7 @@ def is_approximate(problem: Problem) -> bool:
     return len(problem.blocks) > 1 and RULES[problem.model.rule].approximate
 
 
-def claimed(problem: Problem, tensors: Tensors) -> Tensors:
+def claimed(problem: Problem, tensors: TensorsByPath) -> TensorsByPath:
     """Keep the tensors that are meant to be exact: under an approximate rule, only the output layer's."""
     if not is_approximate(problem):
         return tensors

@@ -15,7 +15,7 @@ from torch import Tensor
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.parts import UNITS
 from bpexp.checking.agreement import SWAMPED
-from bpexp.checking.problem import Block, ParameterPath, Problem, Tensors
+from bpexp.checking.problem import Block, ParameterPath, Problem, TensorsByPath
 from bpexp.checking.reference import Reference, batch_loss, forward
 from bpexp.checking.result import Differences
 from bpexp.checking.rounding import EPSILON
@@ -40,7 +40,7 @@ class _Slopes(NamedTuple):
 
 @torch.no_grad()
 def finite_differences(
-    problem: Problem, reference: Reference, found: Tensors, tested: Collection[ParameterPath]
+    problem: Problem, reference: Reference, found: TensorsByPath, tested: Collection[ParameterPath]
 ) -> dict[int, Differences]:
     """Probe each layer from the top, down to a surrogate derivative: that isn't the slope of the loss."""
     surrogates = [place for place, name in problem.activations.items() if ACTIVATIONS[name].surrogate]
@@ -53,7 +53,11 @@ def finite_differences(
 
 
 def _probe(
-    problem: Problem, reference: Reference, block: Block, found: Tensors, tested: Collection[ParameterPath]
+    problem: Problem,
+    reference: Reference,
+    block: Block,
+    found: TensorsByPath,
+    tested: Collection[ParameterPath],
 ) -> Differences:
     values = sum(z.numel() for z in reference.outputs[block.head :]) + sum(g.numel() for g in found.values())
     count = min(max(MOST_VALUES // (len(found) * len(OFFSETS) * values), 1), MOST_ENTRIES)

@@ -17,7 +17,7 @@ from bpexp.checking.diagnosis.conventions import accepted
 from bpexp.checking.diagnosis.evidence import diagnose
 from bpexp.checking.diagnosis.judging import judge
 from bpexp.checking.finite_differences import finite_differences
-from bpexp.checking.problem import Block, Problem, Tensors, draw_masks
+from bpexp.checking.problem import Block, Problem, TensorsByPath, draw_masks
 from bpexp.checking.reference import Reference, autograd, reference
 from bpexp.checking.result import CheckResult, Diagnosis, tensor_checks
 from bpexp.config.plugins.validation import wrong_derivatives
@@ -96,7 +96,7 @@ def _check_backward(problem: Problem, backward: Backward, accept: set[str]) -> C
 
 
 def _result(
-    expected: Reference, gradients: Tensors, agreement: Agreement, diagnosis: Diagnosis | None
+    expected: Reference, gradients: TensorsByPath, agreement: Agreement, diagnosis: Diagnosis | None
 ) -> CheckResult:
     problem = expected.problem
     tested = set(agreement.paths_where(agreement.tested))
@@ -156,10 +156,10 @@ def _notes(problem: Problem, diagnosis: Diagnosis | None) -> Iterator[str]:
         yield "Known mistakes are looked for only in an mlp."
 
 
-def _angle(found: Tensors, expected: Tensors, block: Block) -> float:
+def _angle(found: TensorsByPath, expected: TensorsByPath, block: Block) -> float:
     """Return the degrees between a layer's two gradients, W and b together. It is NaN if either is zero."""
 
-    def direction(tensors: Tensors) -> Tensor:
+    def direction(tensors: TensorsByPath) -> Tensor:
         gradient = torch.cat([tensors[path].flatten() for path in (block.W, block.b) if path in found])
         gradient = gradient / gradient.abs().max()  # the norm of a vanished gradient would underflow
         return gradient / gradient.norm()

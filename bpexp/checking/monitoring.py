@@ -1,6 +1,9 @@
-"""The checks that every run gets while it trains: a whole stack against autograd, in one pass."""
+"""The checks that every run gets while it trains: a whole stack against autograd, in one pass.
 
-import math
+The sweep's worker hands `CHECKS` to the trainer, and `training.self_check` calls it with a sample of rows.
+`check_step` leaves the verdict to `UpdateCheck`. The whole epochs of `steps` are only for `bpexp check`.
+"""
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,19 +14,18 @@ from torch import Tensor
 
 from bpexp.backprop.model import Masks, Model
 from bpexp.backprop.step import Batch, Descent, TrainState
+from bpexp.backprop.structure import is_built_in
 from bpexp.backprop.whole_step import WholeDescent
 from bpexp.checking.agreement import RELATIVE, compare
 from bpexp.checking.blame import blame
 from bpexp.checking.by_hand import claimed, hand_gradients, is_approximate
 from bpexp.checking.problem import Problem, by_path
-from bpexp.checking.redoing import Layers, is_users, redo, redo_one_run, redo_rounded, state_by_path
+from bpexp.checking.redoing import Layers, redo, redo_one_run, redo_rounded, state_by_path
 from bpexp.checking.reference import forward, reference
-from bpexp.checking.update_check import Update, UpdateCheck
+from bpexp.checking.update_check import UNTESTED, Update, UpdateCheck
 from bpexp.training.network import first_tensor
 from bpexp.training.records import Checks, Verdict
 from bpexp.training.seeding import seeded_generator
-
-UNTESTED = Verdict(math.nan, None)
 
 
 def check_stack(
@@ -46,9 +48,10 @@ def check_step(descent: Descent, before: TrainState, after: TrainState, batch: B
         return _check_whole_steps(problem, descent, before, after)
 
     update: Update = partial(redo, descent, before)
-    if is_users(descent):
+    is_users = not is_built_in(descent.optimizer)
+    if is_users:
         update = partial(redo_rounded, dtype, descent, before)
-    if _forward_is_random(problem) or (is_users(descent) and _update_is_random(problem, update)):
+    if _forward_is_random(problem) or (is_users and _update_is_random(problem, update)):
         return [UNTESTED] * len(problem.x)
     return UpdateCheck(problem, state_by_path(before), state_by_path(after), update).judge()
 

@@ -16,7 +16,7 @@ from bpexp.backprop.parts import ROWS, UNITS
 from bpexp.backprop.passes import Activate
 from bpexp.backprop.plugins import PLUGINS
 from bpexp.backprop.structure import Slot, is_built_in
-from bpexp.errors import InputError
+from bpexp.config.keys import checked
 from bpexp.streams import Stream, generator
 from bpexp.training.arguments import as_inputs, as_targets
 from bpexp.training.network import Network, first_tensor
@@ -38,16 +38,21 @@ class ParameterPath(NamedTuple):
         return "δ" if self.name == DELTA else f"∂C/∂{self.name}"
 
     @property
+    def summed_from(self) -> "ParameterPath | None":
+        """The δ whose mean is this bias's gradient, which is rounded at δ's size, even if the rows cancel."""
+        return ParameterPath(self.place, DELTA) if self.name == "b" else None
+
+    @property
     def parameter(self) -> "ParameterPath":
         """The parameter that an optimizer's memory, such as "mean.W", goes with. A parameter gives itself."""
         return ParameterPath(self.place, self.name.rpartition(".")[2])
 
 
-Tensors = dict[ParameterPath, Tensor]
+TensorsByPath = dict[ParameterPath, Tensor]
 """Each is [runs, ..., ...]."""
 
 
-def by_path(layers: Sequence[Mapping[str, Tensor]]) -> Tensors:
+def by_path(layers: Sequence[Mapping[str, Tensor]]) -> TensorsByPath:
     """Gather the tensors of a list with a dict for each layer."""
     tensors = {}
     for place, layer in enumerate(layers):
@@ -58,7 +63,7 @@ def by_path(layers: Sequence[Mapping[str, Tensor]]) -> Tensors:
 
 @dataclass(frozen=True)
 class Block:
-    """What a result numbers as one layer: a layer that trains, its head, and all up to the next such."""
+    """One of the structure's `blocks`, which a result numbers as one layer, with the paths of its tensors."""
 
     number: int
     """It runs from 1 to L, the output layer."""
@@ -66,7 +71,7 @@ class Block:
     norm: int | None
     """The place of the norm that follows the head."""
     has_skip: bool
-    """Whether this is a hidden layer of an mlp that adds its input to its output."""
+    """Whether a skip connection goes around just these layers."""
 
     @property
     def head(self) -> int:
@@ -139,9 +144,7 @@ class Problem:
     @classmethod
     def of_network(cls, net: Network, x: Any, y: Any, loss: str, dropout: float = 0) -> Self:
         """Take a caller's arguments: x is [rows, features], and y [rows, outputs] or class indices."""
-        if not 0 <= dropout < 1:
-            raise InputError(f"dropout must be at least 0 and below 1; got {dropout}")
-        net = net.with_dropout(dropout)
+        net = net.with_dropout(checked("dropout", dropout))
         model = net.model(loss)
         model.loss  # noqa: B018  # refuses an unknown loss, or one that doesn't suit the output
         params = net.tensors()
@@ -169,13 +172,12 @@ class Problem:
     @cached_property
     def blocks(self) -> list[Block]:
         structure = self.model.structure
+        nested = structure.nested(range(len(self.slots)))
         blocks = []
         for number, (head, *rest) in enumerate(structure.blocks, start=1):
             has_norm = rest and (rest[0].trained or (self.is_mlp and self.mlp.norm != "none"))
-            keeps_width = head.input_shape == head.output_shape
-            has_skip = self.is_mlp and self.mlp.residual and keeps_width and bool(rest)
             places = range(head.place, head.place + 1 + len(rest))
-            blocks.append(Block(number, places, head.place + 1 if has_norm else None, has_skip))
+            blocks.append(Block(number, places, head.place + 1 if has_norm else None, list(places) in nested))
         return blocks
 
     def block_of(self, path: ParameterPath) -> Block:
@@ -200,11 +202,11 @@ class Problem:
         """List the parameters that the layer at this place learns."""
         return [] if place is None else [ParameterPath(place, name) for name in self.slots[place].trained]
 
-    def top_down(self, tensors: Tensors) -> Tensors:
+    def top_down(self, tensors: TensorsByPath) -> TensorsByPath:
         """Put gradients into the order of `paths`."""
         return {path: tensors[path] for path in self.paths if path in tensors}
 
-    def by_layer(self, tensors: Tensors) -> list[dict[str, Tensor]]:
+    def by_layer(self, tensors: TensorsByPath) -> list[dict[str, Tensor]]:
         """Return a dict for each layer, with the entries of `tensors` for its trained parameters."""
         return [{path.name: tensors[path] for path in self.trained(slot.place)} for slot in self.slots]
 
@@ -245,7 +247,7 @@ class Problem:
     def with_model(self, **changes: Any) -> Self:
         return replace(self, model=replace(self.model, **changes))
 
-    def with_tensors(self, tensors: Tensors) -> Self:
+    def with_tensors(self, tensors: TensorsByPath) -> Self:
         params = [dict(p) for p in self.params]
         for (place, name), tensor in tensors.items():
             params[place][name] = tensor
@@ -277,7 +279,10 @@ class Problem:
 
 
 def draw_masks(problem: Problem, rows: int, seed: int = 0, epoch: int = 0) -> Iterator[Masks]:
-    """Yield, for each batch of an epoch, the masks [1, units, rows] that training draws."""
+    """Yield, for each batch of an epoch, the masks [1, units, rows] that training should draw.
+
+    This shares no code with training, so that whole steps check its masks too.
+    """
     dropouts = problem.model.structure.dropouts
     streams = [generator(seed, Stream.DROPOUT, epoch, number) for number in range(len(dropouts))]
     while True:

@@ -6,19 +6,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bpexp.backprop import optimizers
 from bpexp.backprop.step import Descent, Gradient, TrainState
-from bpexp.checking.problem import ParameterPath, Tensors, by_path
+from bpexp.checking.problem import ParameterPath, TensorsByPath, by_path
 from bpexp.training.scan import map_tensors
 
 Layers = list[dict[str, Tensor]]
 
 
-def is_users(descent: Descent) -> bool:
-    return type(descent.optimizer).__module__ != optimizers.__name__
-
-
-def state_by_path(state: TrainState) -> Tensors:
+def state_by_path(state: TrainState) -> TensorsByPath:
     """Gather the parameters, and the memories that go with one: "mean.0.W" becomes layer 0's "mean.W"."""
     tensors = by_path(state.params)
     is_whole = bool(state.shapes)  # such an optimizer's state goes with no parameter
@@ -29,14 +24,16 @@ def state_by_path(state: TrainState) -> Tensors:
     return tensors
 
 
-def redo(descent: Descent, state: TrainState, gradient: Gradient) -> Tensors:
+def redo(descent: Descent, state: TrainState, gradient: Gradient) -> TensorsByPath:
     """Take the step, and return the tensors that the optimizer moves."""
     new = state_by_path(descent.step(state, gradient))
     trained = {ParameterPath(slot.place, name) for slot, name in descent.trained()}
     return {path: tensor for path, tensor in new.items() if path.parameter in trained}
 
 
-def redo_rounded(dtype: torch.dtype, descent: Descent, state: TrainState, gradient: Gradient) -> Tensors:
+def redo_rounded(
+    dtype: torch.dtype, descent: Descent, state: TrainState, gradient: Gradient
+) -> TensorsByPath:
     """Take it in the run's own dtype: in another, a user's optimizer may compute something else."""
 
     def rounded(tensor: Tensor) -> Tensor:
@@ -51,7 +48,7 @@ def redo_rounded(dtype: torch.dtype, descent: Descent, state: TrainState, gradie
 
 def redo_one_run(
     dtype: torch.dtype, descent: Descent, state: TrainState, run: int, gradient: Gradient
-) -> Tensors:
+) -> TensorsByPath:
     """Take one run's step on plain matrices. `gradient` and the result have an axis for that one run."""
 
     def of_run(tensor: Tensor) -> Tensor:

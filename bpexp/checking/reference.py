@@ -14,8 +14,8 @@ from torch import Tensor
 
 from bpexp.backprop.parts import ROWS, UNITS, Parameters
 from bpexp.backprop.plugins import PLUGINS
-from bpexp.checking.problem import DELTA, Problem, Tensors, by_path
-from bpexp.checking.rounding import EXACT, Exact
+from bpexp.checking.problem import DELTA, Problem, TensorsByPath, by_path
+from bpexp.checking.rounding import EXACT, Rounding
 from bpexp.training import torch_reference
 from bpexp.training.torch_reference import torch_layer
 
@@ -33,7 +33,7 @@ class ForwardPass:
 class Reference(ForwardPass):
     loss: Tensor
     """[runs]"""
-    gradients: Tensors
+    gradients: TensorsByPath
     """The δs and gradients at the problem's `paths`."""
     problem: Problem
 
@@ -43,7 +43,7 @@ class Reference(ForwardPass):
         return [self.outputs[head.place] for head in self.problem.model.structure.heads]
 
     @cached_property
-    def tracked(self) -> Tensors:
+    def running_stats(self) -> TensorsByPath:
         """The running statistics after this batch."""
         problem = self.problem
         statistics = []
@@ -61,7 +61,7 @@ def autograd() -> Iterator[None]:
         yield
 
 
-def reference(problem: Problem, rounding: Exact = EXACT) -> Reference:
+def reference(problem: Problem, rounding: Rounding = EXACT) -> Reference:
     with autograd(), problem.same_noise():
         parameters = [path for path in problem.paths if path.name != DELTA]
         leaves = {path: problem.tensor(path).detach().requires_grad_() for path in parameters}
@@ -79,7 +79,7 @@ def reference(problem: Problem, rounding: Exact = EXACT) -> Reference:
 
 
 def forward(
-    problem: Problem, rounding: Exact = EXACT, resume: tuple[ForwardPass, int] | None = None
+    problem: Problem, rounding: Rounding = EXACT, resume: tuple[ForwardPass, int] | None = None
 ) -> ForwardPass:
     """Walk the list of layers. To `resume` an earlier pass at a place takes its outputs below that place."""
     inputs: list[Tensor] = []
@@ -107,7 +107,7 @@ def _through(places: list[Any], a: Tensor, apply: Callable[[int, Tensor], Tensor
     return a
 
 
-def layer_output(problem: Problem, place: int, a: Tensor, rounding: Exact = EXACT) -> Tensor:
+def layer_output(problem: Problem, place: int, a: Tensor, rounding: Rounding = EXACT) -> Tensor:
     """Apply one layer, with the rounding of its kind."""
     layer = torch_layer(problem.slots[place], problem.model.values)
     p = _parameters(problem, place)
@@ -127,7 +127,7 @@ def layer_output(problem: Problem, place: int, a: Tensor, rounding: Exact = EXAC
             return rounding.value(layer.forward(p, a))
 
 
-def activate(problem: Problem, name: str, z: Tensor, rounding: Exact = EXACT) -> Tensor:
+def activate(problem: Problem, name: str, z: Tensor, rounding: Rounding = EXACT) -> Tensor:
     plugin = problem.plugin("activation", name)
     if not plugin:
         a = torch_reference.activation(name, problem.model.values)(z)
@@ -140,11 +140,11 @@ def activate(problem: Problem, name: str, z: Tensor, rounding: Exact = EXACT) ->
     return rounding.activation(rounding.elementwise_plugin(a, z), z)
 
 
-def output_units(problem: Problem, z: Tensor, rounding: Exact = EXACT) -> Tensor:
+def output_units(problem: Problem, z: Tensor, rounding: Rounding = EXACT) -> Tensor:
     return rounding.activation(torch_reference.OUTPUTS[problem.model.output](UNITS)(z), z)
 
 
-def batch_loss(problem: Problem, z: Tensor, y: Tensor, rounding: Exact = EXACT) -> Tensor:
+def batch_loss(problem: Problem, z: Tensor, y: Tensor, rounding: Rounding = EXACT) -> Tensor:
     """Return each run's C."""
     names = problem.model.losses
     if len(names) == 1:
@@ -182,7 +182,7 @@ def _parameters(problem: Problem, place: int) -> Parameters:
     return p
 
 
-def _row_losses(problem: Problem, name: str, z: Tensor, y: Tensor, rounding: Exact) -> Tensor:
+def _row_losses(problem: Problem, name: str, z: Tensor, y: Tensor, rounding: Rounding) -> Tensor:
     plugin = problem.plugin("loss", name)
     if not plugin:
         units = partial(output_units, problem, rounding=rounding)

@@ -145,7 +145,10 @@ class CheckResult(Page):
 
     @property
     def failed(self) -> bool:
-        """Something is wrong. A check in which nothing could be tested has neither failed nor passed."""
+        """Something is wrong. A check in which nothing could be tested has neither failed nor passed.
+
+        Finite differences don't count: a kink that they can't see may mislead them, so they only inform.
+        """
         return bool(self.diagnosis or self.plugin_faults or any(steps.wrong for steps in self.steps))
 
     @property

@@ -15,8 +15,11 @@ PLUGIN_ROUNDING = 2e-9  # times the margin on noise, a little more than float32'
 Forward = Callable[[Parameters, Tensor], Tensor]
 
 
-class Exact:
-    """Disturbs nothing. Each method stands for one kind of operation, and says how that is rounded."""
+class Rounding:
+    """Each method stands for one kind of operation, and says how that is rounded.
+
+    This class disturbs nothing, and `Jitter` does what its docstrings say.
+    """
 
     def value(self, values: Tensor) -> Tensor:
         """Any value is rounded at its own size."""
@@ -47,10 +50,10 @@ class Exact:
         return function(x)
 
 
-EXACT = Exact()
+EXACT = Rounding()
 
 
-class Jitter(Exact):
+class Jitter(Rounding):
     """Moves each value by one to two times `size`. Every run gets the same draws, whatever its neighbours."""
 
     def __init__(self, seed: int, size: float) -> None:

@@ -19,10 +19,10 @@ from bpexp.backprop.plugins import PLUGINS
 from bpexp.backprop.schedules import SCHEDULES
 from bpexp.checking.agreement import Agreement
 from bpexp.checking.by_hand import claimed, hand_gradients, is_approximate
-from bpexp.checking.problem import ParameterPath, Problem, Tensors, draw_masks
+from bpexp.checking.problem import ParameterPath, Problem, TensorsByPath, draw_masks
 from bpexp.checking.reference import autograd, reference
 from bpexp.checking.result import Steps, tensor_checks
-from bpexp.checking.rounding import EPSILON, EXACT, Exact, jitters
+from bpexp.checking.rounding import EPSILON, EXACT, Rounding, jitters
 from bpexp.config.keys import checked_keywords, part_settings
 from bpexp.training import torch_reference
 from bpexp.training.fit import fit
@@ -52,14 +52,14 @@ def check_steps(net: Network, x: Any, y: Any, engines: Sequence[str], **keywords
     start = _changing(problem)
     count = training["epochs"] * math.ceil(problem.rows / training["batch_size"])
 
-    def moves(end: Tensors) -> Tensors:
+    def moves(end: TensorsByPath) -> TensorsByPath:
         return {path: end[path] - start[path] for path in start}
 
     end = train_by_torch(problem, training)
     expected = moves(end)
     as_stored = {path: expected[path] + EPSILON * end[path] for path in end}  # a stored weight is rounded
     growth = [move ** len(problem.blocks) for move in expected.values()]  # a diverged pass may overflow
-    reruns: list[Tensors] = []
+    reruns: list[TensorsByPath] = []
     results = []
     for engine in engines:
         found = moves(_train_by_hand(problem, engine=engine, **training))
@@ -71,7 +71,7 @@ def check_steps(net: Network, x: Any, y: Any, engines: Sequence[str], **keywords
     return tuple(results)
 
 
-def _changing(problem: Problem) -> Tensors:
+def _changing(problem: Problem) -> TensorsByPath:
     """Gather the tensors that a step may change, from the output layer down."""
     tensors = {}
     for slot in reversed(problem.slots):
@@ -80,7 +80,7 @@ def _changing(problem: Problem) -> Tensors:
     return tensors
 
 
-def _train_by_hand(problem: Problem, **keywords: Any) -> Tensors:
+def _train_by_hand(problem: Problem, **keywords: Any) -> TensorsByPath:
     """Return the tensors after `fit` on the rows in their order."""
     net = Network.of(problem.model, map_tensors(lambda tensor: tensor[0].clone(), problem.params))
     order = np.tile(np.arange(problem.rows), (keywords["epochs"], 1))
@@ -89,14 +89,15 @@ def _train_by_hand(problem: Problem, **keywords: Any) -> Tensors:
 
 
 def train_by_torch(
-    problem: Problem, training: Training, rounding: Exact = EXACT, finish: bool = True
-) -> Tensors:
+    problem: Problem, training: Training, rounding: Rounding = EXACT, finish: bool = True
+) -> TensorsByPath:
     """Return the tensors after the same steps by autograd and `torch.optim`.
 
     To `finish` is to take the weights that an optimizer means to be scored, as `fit` does.
     """
     with autograd():
-        uniform = torch.full_like(problem.y, 1 / problem.y.shape[UNITS])
+        classes = max(problem.y.shape[UNITS], 2)  # a single unit tells two classes apart
+        uniform = torch.full_like(problem.y, 1 / classes)
         smoothed = problem.y.lerp(uniform, training["label_smoothing"])
         problem = replace(problem, params=map_tensors(torch.clone, problem.params), y=smoothed)
         trained = [path for slot in problem.slots for path in problem.trained(slot.place)]
@@ -110,16 +111,16 @@ def train_by_torch(
                 )
                 for group in groups:
                     group["lr"] = group["full_lr"] * factor * warmup
-                tracked = reference(batch, rounding).tracked
+                running_stats = reference(batch, rounding).running_stats
                 optimizer.step(partial(_set_gradients, batch, groups, training["clip"], rounding))
-                for path, value in tracked.items():
+                for path, value in running_stats.items():
                     problem.tensor(path).copy_(value)
         if finish and isinstance(optimizer, _UsersWholeOptimizer):
             optimizer.finish()
     return _changing(problem)
 
 
-def _set_gradients(batch: Problem, groups: list[Group], clip: float | None, rounding: Exact) -> None:
+def _set_gradients(batch: Problem, groups: list[Group], clip: float | None, rounding: Rounding) -> None:
     """Give each weight its gradient at the weights as they are now. This is a `torch.optim` closure."""
     gradients = reference(batch, rounding).gradients
     if is_approximate(batch):  # autograd doesn't know what the rule sends down, so the rule's own is taken

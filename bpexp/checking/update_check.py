@@ -1,8 +1,14 @@
 """Whether one step, taken in float32 or float64, moved each tensor as autograd's gradients would.
 
-Most runs match to `RELATIVE` at once. For the others each gradient gets a doubt, which is how far rounding
-may have moved it, and the doubt is sent through the optimizer, entry by entry. That matters because a step
-may be the sign of a gradient: where that is all but 0 either sign is right, and elsewhere only one is.
+Most runs match at once, within `ALWAYS_ALLOWED`. For the others, rounding gets a chance to explain the gap:
+
+noise   how far a gradient moves when the reference is rerun with jitter
+doubt   how far rounding may have moved that gradient: a few roundings, or a multiple of its noise
+push    one way to move each entry of a gradient within its doubt
+slack   how far the pushes move each entry of the step's result. A gap within the slack is excused
+
+The optimizer is in the loop because a step may be the sign of a gradient: where that is all but 0 either sign
+is right, and elsewhere only one is.
 """
 
 import math
@@ -17,12 +23,12 @@ from torch import Tensor
 from bpexp.backprop.step import Gradient
 from bpexp.checking.agreement import disturbed, largest
 from bpexp.checking.by_hand import claimed, hand_gradients, is_approximate
-from bpexp.checking.problem import DELTA, ParameterPath, Problem, Tensors, by_path
+from bpexp.checking.problem import DELTA, ParameterPath, Problem, TensorsByPath, by_path
 from bpexp.checking.reference import Reference, reference
 from bpexp.checking.rounding import Jitter, mirrored
 from bpexp.training.records import Verdict
 
-Update = Callable[[Gradient], Tensors]
+Update = Callable[[Gradient], TensorsByPath]
 """Takes one step with this source of gradients, and returns the new parameters and memories.
 
 The memory "mean" of a parameter W has the name "mean.W".
@@ -30,7 +36,7 @@ The memory "mean" of a parameter W has the name "mean.W".
 Push = Callable[[Tensor, Tensor], Tensor]
 """Takes a gradient and its doubt, and returns how far to move the gradient."""
 
-RELATIVE = {torch.float32: 2e-4, torch.float64: 1e-9}
+ALWAYS_ALLOWED = {torch.float32: 2e-4, torch.float64: 1e-9}
 """The error that is always allowed, as a share of a tensor's largest move."""
 LEAST_DOUBT = 32  # roundings of a gradient's largest entry
 JITTER = 4  # roundings in one disturbance
@@ -38,11 +44,13 @@ STORED = 4  # roundings of a stored value
 MARGIN = 3  # on a measured noise, and on what it does to a step
 ATTEMPTS = 8  # pairs of disturbed reruns, before a run is failed
 
+UNTESTED = Verdict(math.nan, None)
+
 
 class UpdateCheck:
     """`before` and `after` hold the tensors around the step that is checked. `update` redoes that step."""
 
-    def __init__(self, problem: Problem, before: Tensors, after: Tensors, update: Update) -> None:
+    def __init__(self, problem: Problem, before: TensorsByPath, after: TensorsByPath, update: Update) -> None:
         self.problem = problem
         self.before = before
         self.after = after
@@ -55,14 +63,14 @@ class UpdateCheck:
         self.expected = claimed(problem, update(self._true_gradient))
         if is_approximate(problem) and problem.model.values.get("clip") is not None:
             self.expected = {}  # clipping ties the output layer's step to gradients unknown to autograd
-        self.expected |= self.start.tracked
+        self.expected |= self.start.running_stats
         self.paths = sorted(self.expected, key=lambda path: -path.place)
 
     def judge(self) -> list[Verdict]:
         """Return each run's worst relative error, and what is wrong."""
         if not self.paths:
-            return [Verdict(math.nan, None)] * len(self.problem.x)
-        relative = RELATIVE[self.problem.dtype]
+            return [UNTESTED] * len(self.problem.x)
+        relative = ALWAYS_ALLOWED[self.problem.dtype]
         gaps = largest(self.after[path] - self.expected[path] for path in self.paths)
         moves = largest(self.expected[path] - self.before[path] for path in self.paths)
         sizes = largest(self.before[path] for path in self.paths)
@@ -103,7 +111,7 @@ class UpdateCheck:
         return self.problem.by_layer(there.gradients)
 
     @cached_property
-    def _sizes(self) -> Tensors:
+    def _sizes(self) -> TensorsByPath:
         """[runs]: the largest magnitude in each δ and gradient, wherever the optimizer asked."""
         sizes = reduce(torch.maximum, (largest(there.gradients.values()) for there in self.visited))
         return dict(zip(self.problem.paths, sizes, strict=True))
@@ -132,22 +140,21 @@ class UpdateCheck:
                 wrong[row] &= ~excused.flatten(1).all(1)
         return wrong
 
-    def _least_doubts(self) -> Tensors:
+    def _least_doubts(self) -> TensorsByPath:
         """Return [runs] for each gradient and running statistic, before any noise is measured."""
         too_faint_to_square = 16 * self.limits.tiny**0.5
-        doubts = {path: self.problem.x.new_zeros(len(self.problem.x)) for path in self.start.tracked}
-        for path, size in self._sizes.items():
-            if path.name == "b":  # ∂C/∂b is a mean of δs, which cancel altogether before BatchNorm
-                size = self._sizes.get(ParameterPath(path.place, DELTA), size)
+        doubts = {path: self.problem.x.new_zeros(len(self.problem.x)) for path in self.start.running_stats}
+        for path in self._sizes:
             if path.name != DELTA:
+                size = self._sizes.get(path.summed_from or path, self._sizes[path])
                 doubts[path] = LEAST_DOUBT * self.limits.eps * size + too_faint_to_square
         return doubts
 
-    def _noises(self, runs: list[int], attempt: int) -> Iterator[Tensors]:
+    def _noises(self, runs: list[int], attempt: int) -> Iterator[TensorsByPath]:
         """Yield how far these runs' gradients and running statistics move when rounded in other ways."""
         for there in self.visited if attempt else ():
             problem = there.problem.select(runs)
-            exact = {path: tensor[runs] for path, tensor in (there.gradients | there.tracked).items()}
+            exact = {path: tensor[runs] for path, tensor in (there.gradients | there.running_stats).items()}
             undisturbed_z = [z[runs] for z in there.z]
             for jitter in mirrored(attempt, JITTER * self.limits.eps):
                 yield _distances(exact, disturbed(problem, jitter, undisturbed_z))
@@ -156,7 +163,7 @@ class UpdateCheck:
                 problem = problem.with_model(rule="backprop")
                 yield _distances(hand_gradients(problem), hand_gradients(problem.rounded()))
 
-    def _pushed_step(self, push: Push, doubts: Tensors) -> Tensors:
+    def _pushed_step(self, push: Push, doubts: TensorsByPath) -> TensorsByPath:
         """Redo the step with each gradient pushed within its doubt."""
 
         def gradient(params: list[dict[str, Tensor]]) -> list[dict[str, Tensor]]:
@@ -169,17 +176,19 @@ class UpdateCheck:
 
         return self.update(gradient)
 
-    def _slack(self, path: ParameterPath, pushed: list[Tensors], doubts: Tensors, attempt: int) -> Tensor:
+    def _slack(
+        self, path: ParameterPath, pushed: list[TensorsByPath], doubts: TensorsByPath, attempt: int
+    ) -> Tensor:
         """Return how far from its expected value the doubts could take each entry of a tensor."""
-        if path in self.start.tracked:
+        if path in self.start.running_stats:
             return doubts[path].view(-1, 1, 1)
         shifts = [(step[path] - self.expected[path]).abs() for step in pushed]
         slack = reduce(torch.maximum, shifts)
         if attempt:  # an optimizer may mix entries, so any may move as far as a typical one did at random
             slack = slack + shifts[-1].flatten(1).median(1).values.view(-1, 1, 1)
-        is_lost = self._sizes[path.parameter] < doubts[path.parameter]
-        is_lost |= ~torch.stack(list(doubts.values())).isfinite().all(0)
-        return (MARGIN * slack).where(~is_lost.view(-1, 1, 1), torch.inf)
+        is_all_rounding = self._sizes[path.parameter] < doubts[path.parameter]
+        is_all_rounding |= ~torch.stack(list(doubts.values())).isfinite().all(0)
+        return (MARGIN * slack).where(~is_all_rounding.view(-1, 1, 1), torch.inf)
 
 
 def _pushes(attempt: int) -> list[Push]:
@@ -203,6 +212,6 @@ def _pushes(attempt: int) -> list[Push]:
     return [away_from_zero, across_zero, up_to_zero, at_random]
 
 
-def _distances(tensors: Tensors, others: Tensors) -> Tensors:
+def _distances(tensors: TensorsByPath, others: TensorsByPath) -> TensorsByPath:
     distances = largest(tensor - others[path] for path, tensor in tensors.items())
     return dict(zip(tensors, distances.nan_to_num(torch.inf, torch.inf), strict=True))

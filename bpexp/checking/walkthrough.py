@@ -34,7 +34,7 @@ from bpexp.training.seeding import seeded_generator
 MOST_LINES = 16
 
 Columns = dict[str, Tensor]
-"""Tensors of one shape, by their headings. Each has a first axis for its one run."""
+"""TensorsByPath of one shape, by their headings. Each has a first axis for its one run."""
 
 
 @dataclass(frozen=True, repr=False)

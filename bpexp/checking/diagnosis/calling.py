@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from bpexp.checking.agreement import best_multiple
-from bpexp.checking.problem import ParameterPath, Problem, Tensors
+from bpexp.checking.problem import ParameterPath, Problem, TensorsByPath
 from bpexp.checking.reference import autograd
 from bpexp.config.plugins.foreign import call_foreign, mapped
 from bpexp.config.plugins.loading import existing, run_file
@@ -73,7 +73,7 @@ class ArrayStyle:
 class Answer(NamedTuple):
     """What one call of a pass returned."""
 
-    gradients: Tensors
+    gradients: TensorsByPath
     style: ArrayStyle
     has_given_shapes: bool
     """Whether each gradient came in exactly the shape of its argument."""
@@ -101,7 +101,7 @@ def takes_norms(backward: Backward) -> bool:
     return list(inspect.signature(backward).parameters)[4:5] == ["norms"]
 
 
-def run_backward(backward: Backward, problem: Problem, expected: Tensors) -> Answer:
+def run_backward(backward: Backward, problem: Problem, expected: TensorsByPath) -> Answer:
     """Call the pass on the problem's one network, and return the answer that it is judged on.
 
     A function that runs on the manual's layout and returns the same shapes is judged on that. Any other is
@@ -216,7 +216,7 @@ def _call(backward: Backward, problem: Problem, style: ArrayStyle) -> Answer:
     return Answer(problem.top_down({path: g[None] for path, g in found.items()}), style, has_given_shapes)
 
 
-def _norm_gradients(problem: Problem, returned: Any, norms: list[dict[str, Tensor]]) -> Tensors:
+def _norm_gradients(problem: Problem, returned: Any, norms: list[dict[str, Tensor]]) -> TensorsByPath:
     found = {}
     for name in norms[0]:
         _require_list("norm_grads", returned, len(norms))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from bpexp.checking.agreement import RELATIVE, best_multiple
-from bpexp.checking.problem import NormForm, Problem, Tensors
+from bpexp.checking.problem import NormForm, Problem, TensorsByPath
 from bpexp.checking.reference import forward, loss_delta
 from bpexp.checking.rounding import EPSILON
 from bpexp.errors import unknown
@@ -58,7 +58,7 @@ class Convention:
             problem = problem.with_tensors({block.b: -problem.tensor(block.b) for block in problem.blocks})
         return replace(problem, norm_form=self.norm)
 
-    def undone(self, problem: Problem, found: Tensors) -> Tensors:
+    def undone(self, problem: Problem, found: TensorsByPath) -> TensorsByPath:
         """Return the gradients as bpexp would have them for the `applied` problem."""
         gradients = dict(found)
         for block in problem.blocks:
@@ -67,7 +67,7 @@ class Convention:
                 gradients[block.b] = -found[block.b]
         return {path: g / self.factor for path, g in gradients.items()}
 
-    def rounded(self, problem: Problem, expected: Tensors) -> Tensors:
+    def rounded(self, problem: Problem, expected: TensorsByPath) -> TensorsByPath:
         """Return the right gradients, moved by what taking off the L2 term may leave behind."""
         if not self.decay:
             return expected
@@ -85,7 +85,7 @@ def accepted(names: str | Collection[str]) -> set[str]:
     return given
 
 
-def fitting_conventions(problem: Problem, found: Tensors) -> Iterator[Convention]:
+def fitting_conventions(problem: Problem, found: TensorsByPath) -> Iterator[Convention]:
     """Yield those that explain the output layer's ∂C/∂W, the simplest first. One may be bpexp's own."""
     g = found[problem.blocks[-1].W]
     for convention in _forward_conventions(problem, g):

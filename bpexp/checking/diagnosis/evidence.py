@@ -9,14 +9,14 @@ from torch import Tensor
 from bpexp.checking.agreement import Agreement, best_multiple
 from bpexp.checking.diagnosis.mistakes import guesses
 from bpexp.checking.diagnosis.wrong_layer import IN_THE_NORM, Guess, WrongLayer
-from bpexp.checking.problem import DELTA, ParameterPath, Problem, Tensors
+from bpexp.checking.problem import DELTA, ParameterPath, Problem, TensorsByPath
 from bpexp.checking.reference import Reference, autograd
 from bpexp.checking.result import Diagnosis
 
 SIX_DIGITS = 1e-6
 
 
-def diagnose(problem: Problem, reference: Reference, found: Tensors, agreement: Agreement) -> Diagnosis:
+def diagnose(problem: Problem, reference: Reference, found: TensorsByPath, agreement: Agreement) -> Diagnosis:
     """Explain why one network failed. The text's first line says where the fault is."""
     evidence = _Evidence(problem, reference, found, agreement)
     layer = evidence.layer
@@ -38,7 +38,9 @@ def diagnose(problem: Problem, reference: Reference, found: Tensors, agreement: 
 class _Evidence:
     """Which tensors are wrong, and by how much."""
 
-    def __init__(self, problem: Problem, reference: Reference, found: Tensors, agreement: Agreement) -> None:
+    def __init__(
+        self, problem: Problem, reference: Reference, found: TensorsByPath, agreement: Agreement
+    ) -> None:
         self.found = found
         self.expected = reference.gradients
         self.wrong = agreement.paths_where(agreement.wrong)

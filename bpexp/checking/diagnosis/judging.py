@@ -7,7 +7,7 @@ from bpexp.checking.by_hand import claimed
 from bpexp.checking.diagnosis.conventions import Convention, fitting_conventions
 from bpexp.checking.diagnosis.evidence import diagnose
 from bpexp.checking.diagnosis.other_networks import other_networks
-from bpexp.checking.problem import Tensors
+from bpexp.checking.problem import TensorsByPath
 from bpexp.checking.reference import Reference, reference
 from bpexp.checking.result import Diagnosis
 
@@ -18,7 +18,7 @@ class Reading:
 
     convention: Convention
     reference: Reference
-    gradients: Tensors
+    gradients: TensorsByPath
     """They are given as bpexp's convention has them."""
     agreement: Agreement
 
@@ -40,7 +40,7 @@ class Judgement:
     """The conventions that the pass follows, whether they are accepted or not."""
 
 
-def judge(expected: Reference, found: Tensors, accept: set[str]) -> Judgement:
+def judge(expected: Reference, found: TensorsByPath, accept: set[str]) -> Judgement:
     plain = _read(expected, found, Convention())
     if plain.is_right:
         return Judgement(plain)
@@ -70,7 +70,7 @@ def judge(expected: Reference, found: Tensors, accept: set[str]) -> Judgement:
     return Judgement(plain, _another_network(expected, found) or diagnosis)
 
 
-def _read(expected: Reference, found: Tensors, convention: Convention) -> Reading:
+def _read(expected: Reference, found: TensorsByPath, convention: Convention) -> Reading:
     problem = expected.problem
     gradients = convention.undone(problem, found)
     if convention.minus_bias or convention.norm:
@@ -92,7 +92,7 @@ def _right_for(convention: Convention, diagnosis: Diagnosis) -> Diagnosis:
     return replace(diagnosis, equation=equation, text="\n".join(lines))
 
 
-def _another_network(expected: Reference, found: Tensors) -> Diagnosis | None:
+def _another_network(expected: Reference, found: TensorsByPath) -> Diagnosis | None:
     """Name the network that all the gradients are right for or, failing that, the output layer's."""
     output_layer = len(expected.problem.blocks)
     partly_right = None

@@ -11,7 +11,7 @@ from torch import Tensor
 from bpexp.backprop.structure import Structure, first_parameters
 from bpexp.checking.agreement import RELATIVE
 from bpexp.checking.diagnosis.conventions import Convention, fitting_conventions, unexplained
-from bpexp.checking.problem import ParameterPath, Problem, Tensors
+from bpexp.checking.problem import ParameterPath, Problem, TensorsByPath
 from bpexp.checking.reference import forward, loss_delta
 
 ACTIVATIONS = ("sigmoid", "tanh", "relu", "leaky_relu", "identity")
@@ -33,7 +33,7 @@ class OtherNetwork:
     """The run's keys that differ."""
     problem: Problem
     convention: Convention
-    found: Tensors
+    found: TensorsByPath
     """The gradients that were found, for the parameters that this network has."""
 
     @property
@@ -55,7 +55,7 @@ class OtherNetwork:
         return f"{finding}: a different forward pass?\n{advice}."
 
 
-def other_networks(problem: Problem, found: Tensors) -> Iterator[OtherNetwork]:
+def other_networks(problem: Problem, found: TensorsByPath) -> Iterator[OtherNetwork]:
     """Yield those that explain the output layer's ∂C/∂W under some convention, the likeliest first."""
     candidates = sorted(_candidates(problem, found), key=lambda candidate: candidate[0])
     for _, overrides in candidates[:CLOSEST]:
@@ -98,7 +98,7 @@ def _counterparts(problem: Problem, other: Problem) -> dict[ParameterPath, Param
     return paths
 
 
-def _candidates(problem: Problem, found: Tensors) -> Iterator[tuple[tuple[float, int], Overrides]]:
+def _candidates(problem: Problem, found: TensorsByPath) -> Iterator[tuple[tuple[float, int], Overrides]]:
     """Yield each other network's overrides with its rank: how badly it fits, then how many keys differ."""
     g = found[problem.blocks[-1].W]
     for hidden in _hidden_overrides(problem):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bpexp.backprop.parts import ROWS
-from bpexp.checking.problem import Block, ParameterPath, Problem, Tensors
+from bpexp.checking.problem import Block, ParameterPath, Problem, TensorsByPath
 from bpexp.checking.reference import Reference, activate, layer_output, output_units
 
 IN_THE_NORM = "the norm's backward pass"
@@ -19,7 +19,7 @@ class Guess:
     mistake: str
     equation: str | None
     sentence: str
-    gradients: Tensors
+    gradients: TensorsByPath
     """What the layer's δ and gradients would be."""
 
 
@@ -30,7 +30,7 @@ class WrongLayer:
     problem: Problem
     reference: Reference
     block: Block
-    found: Tensors
+    found: TensorsByPath
     """Its δ and gradients, as the pass that is being checked gave them."""
 
     @property
@@ -86,7 +86,7 @@ class WrongLayer:
         return self.reference.gradients[self.block.delta]
 
     @property
-    def right(self) -> Tensors:
+    def right(self) -> TensorsByPath:
         """Autograd's δ and gradients for this layer."""
         return {path: g for path, g in self.reference.gradients.items() if path.place in self.block.places}
 
@@ -106,7 +106,7 @@ class WrongLayer:
         a = activate(self.problem, activation or self.activation, z)
         return torch.autograd.grad(a.sum(), z)[0]
 
-    def from_delta(self, delta: Tensor) -> Tensors:
+    def from_delta(self, delta: Tensor) -> TensorsByPath:
         """Return δ with the gradients that BP3 and BP4 make of it."""
         return {
             self.block.delta: delta,
@@ -114,7 +114,7 @@ class WrongLayer:
             self.block.b: delta.mean(ROWS, keepdim=True),
         }
 
-    def through_norm(self, e: Tensor) -> Tensors:
+    def through_norm(self, e: Tensor) -> TensorsByPath:
         """Return all of the layer's gradients, from ∂C/∂ of what σ takes."""
         if self.block.norm is None:
             return self.from_delta(e)
