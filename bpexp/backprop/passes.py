@@ -9,6 +9,7 @@ from typing import Any
 from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.losses import Loss
 from bpexp.backprop.parts import ROWS, Parameters, Shape, Tensor, Tensors
+from bpexp.errors import InputError
 from bpexp.settings import Configurable, whole
 
 
@@ -48,6 +49,8 @@ class Dense(Layer):
 
     def __init__(self, units: int, bias: bool = True) -> None:
         self.units: int = whole(1).canonical("the units of a layer", units)
+        if not isinstance(bias, bool):
+            raise InputError(f"Dense takes its own units alone, as in Dense({bias}); its inputs follow")
         self.bias = bias
 
     def parameters(self, units: int, draw: Any) -> dict[str, Any]:

@@ -41,6 +41,11 @@ def from_table(table: Table, options: DataOptions, targets: list[int], given: di
 
     # Columns are interpreted before rows are skipped, which would hide that a column counts them.
     columns = _interpret_columns(table, dict.fromkeys(units, "numeric") | roles, notation)
+    if not targets and options.task == "multilabel":  # a guess would make the other labels inputs
+        raise InputError(
+            'data.task=multilabel needs a column for each label, as in "data.target=[a,b,c]".\n'
+            f"{table.source} has: {some(table.names, 20)}."
+        )
     if not targets:
         targets = [guess_target(table, columns)]
         del columns[targets[0]]

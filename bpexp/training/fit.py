@@ -81,6 +81,9 @@ def _prepare(
     net: Network, x: Any, y: Any, order: Any, settings: dict[str, Any]
 ) -> tuple[Fitting, Network, np.ndarray | None]:
     """Check all arguments, before any training."""
+    for key in ("loss", "lr", "batch_size", "epochs"):
+        if settings[key] is None:
+            raise InputError(f"{key} can't be None here: only a sweep has defaults that follow the data")
     net = net.with_dropout(checked("dropout", settings.get("dropout", 0.0)))
     model, params = net.unpacked(settings["loss"])
     require_separate(net.params)

@@ -98,6 +98,8 @@ def test_one_hot_rows_are_classes_even_if_each_is_alone(size):
 def test_several_labels_from_a_file(read, words):
     tags = pd.DataFrame(TAGS, columns=list("tuv")).map(lambda tag: words.get(tag, tag))
     content = pd.DataFrame(X, columns=list("abcd")).join(tags).to_csv(index=False)
+    with pytest.raises(InputError, match="a column for each label"):
+        read(content, task="multilabel")
     dataset = read(content, target=list("tuv"), task="multilabel")
     info, split = stored(dataset.info), dataset.split(0)
     np.testing.assert_array_equal(dataset.y, TAGS)

@@ -195,3 +195,8 @@ def test_mup_refuses_first_weights_that_are_not_its_own(sweep, init):
         sweep(f"parametrization=mup init={init}")
     with pytest.raises(InputError, match="1 / in"):
         Network([4, 8, 3], parametrization="mup", init=init)
+
+
+def test_dense_with_torchs_two_sizes_is_refused():
+    with pytest.raises(InputError, match=r"as in Dense\(3\)"):
+        Dense(4, 3)

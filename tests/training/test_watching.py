@@ -213,3 +213,5 @@ def test_two_loops_of_one_shape_can_take_turns():
 def test_iter_fit_refuses_bad_arguments_at_once():
     with pytest.raises(InputError, match="optimizer"):
         bpexp.iter_fit(Network([4, 3]), *rows(), optimizer="adamm")
+    with pytest.raises(InputError, match="lr can't be None"):
+        bpexp.iter_fit(Network([4, 3]), *rows(), lr=None)
