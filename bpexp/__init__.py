@@ -1,4 +1,11 @@
-"""Fast experiments on hand-written backpropagation, checked against autograd."""
+"""Fast experiments on hand-written backpropagation, checked against autograd.
+
+Three ways through the code:
+
+    an equation to machine code   backprop/passes, backprop/step, training/loop, engine/tracing, engine/native
+    an override to a stored run   config/request, sweeps/session, training/trainer, study/writer
+    a CSV row to a prediction     data/load, data/dataset, training/device_dataset; data/encode, study/models
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -31,6 +31,7 @@ class Sigmoid(Activation):
         return self._sloped(a * (1 - a))
 
     def _sloped(self, values: Tensor) -> Tensor:
+        """Multiply by the slope if one was given. Otherwise no multiplication is compiled."""
         return self.slope * values if "slope" in vars(self) else values
 
 

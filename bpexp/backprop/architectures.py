@@ -57,6 +57,8 @@ class Chain:
 
 @MODELS.add("mlp")
 class MLP(Architecture):
+    """A run with model=mlp keeps its `Chain`. These are the same layers, for models that end in an MLP."""
+
     def layers(
         self,
         inputs: int,

@@ -19,6 +19,7 @@ class Loss(Configurable):
         raise NotImplementedError
 
     def delta(self, z: Tensor, y: Tensor) -> Tensor:
+        """Return ∂/∂z of each row's own loss."""
         raise NotImplementedError
 
 
@@ -75,6 +76,6 @@ class Chosen(Loss):
         return picked
 
 
-def smoothed(y: Tensor, share: Tensor | float) -> Tensor:
-    """Label smoothing: `share` of the target is spread evenly over the classes."""
-    return (1 - share) * y + share / y.shape[UNITS]
+def smoothed(y: Tensor, amount: Tensor | float) -> Tensor:
+    """Spread an `amount` of the target evenly over the classes. A single output unit stands for two."""
+    return (1 - amount) * y + amount / max(y.shape[UNITS], 2)

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from bpexp.backprop import passes
+from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.layers import Residual, dropout_mask
 from bpexp.backprop.losses import LOSSES, Chosen, Loss
 from bpexp.backprop.outputs import OUTPUTS, Output
@@ -32,7 +33,9 @@ class Model:
     rule: str = "backprop"
     mup: bool = False
     values: Mapping[str, Any] = field(default_factory=dict)
-    """The parts' settings, such as "slope" or "swish.beta". A missing one has its default."""
+    """The settings that a step reads: the parts' own, such as "slope" or "swish.beta", and "dropout", "clip",
+    "weight_decay" and "lr_scales.i". Each is a number, or in a stack a tensor [runs, 1, 1]. A missing one has
+    its default."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -76,7 +79,7 @@ class Model:
         for slot, tensors in zip(self.structure.slots, params, strict=True):
             p = Parameters(tensors)
             p.shape = slot.input_shape
-            p.lowest = slot.place == 0 and is_built_in(slot.layer)
+            p.lowest = slot.place == 0 and is_built_in(slot.layer)  # a user's may pass p to inner layers
             p.share = share
             p.presence = presence
             p.mask = masks.get(slot.place)
@@ -86,7 +89,9 @@ class Model:
     def _ready(self, slot: Slot) -> Any:
         layer = slot.layer
         if type(layer) is Activate:
-            return Activate(layer.name, self.values)
+            ready = Activate(layer.name)
+            ready.sigma = ACTIVATIONS[layer.name](self.values)
+            return ready
         if type(layer) is Dense and slot.place > 0 and RULES[self.rule] is not Backprop:
             return RuledDense(layer, RULES[self.rule](self.values))
         return layer if isinstance(layer, Layer) else UsersLayer(layer)

@@ -1,6 +1,6 @@
 """What the parts of a network share, and the tables in which a config finds them by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from bpexp.errors import unknown
@@ -63,3 +63,8 @@ class Registry(dict[str, type[Part]]):
             return part
 
         return register
+
+
+def first_tensor(params: Sequence[Tensors]) -> Tensor:
+    """Return the tensor whose dtype and device count as a network's."""
+    return next(p[name] for p in params for name in p)

@@ -3,7 +3,7 @@
 A network is a list of layers, and `params` has the tensors of each. Shapes are in this package's `__init__`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bpexp.backprop.activations import ACTIVATIONS
@@ -54,7 +54,7 @@ class Dense(Layer):
         self.bias = bias
 
     def parameters(self, units: int, draw: Any) -> dict[str, Any]:
-        W = draw(self.units, units)
+        W = draw(self.units, units)  # [out, in]: `units` is how many come in
         return {"W": W, "b": draw.biases()} if self.bias else {"W": W}
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -76,11 +76,11 @@ class Dense(Layer):
 
 
 class Activate(Layer):
-    """a = σ(z), for the activation of this name. `values` may hold its settings, such as a slope."""
+    """a = σ(z), for the activation of this name. Its settings, such as `slope`, are the network's."""
 
-    def __init__(self, name: str, values: Mapping[str, Any] = {}) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
-        self.sigma = ACTIVATIONS[name](values)
+        self.sigma = ACTIVATIONS[name]()
 
     def forward(self, p: Parameters, z: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         a = self.sigma.forward(z)

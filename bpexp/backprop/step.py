@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from bpexp.backprop import mup, passes
 from bpexp.backprop.model import Masks, Model
 from bpexp.backprop.optimizers import Optimizer
-from bpexp.backprop.parts import ROWS, UNITS, Shape, Tensor, Tensors
+from bpexp.backprop.parts import ROWS, UNITS, Shape, Tensor, Tensors, first_tensor
 from bpexp.backprop.structure import Slot
 
 Gradient = Callable[[list[Tensors]], list[Tensors]]
@@ -46,10 +46,10 @@ def step(descent: "Descent", state: TrainState, batch: Batch) -> tuple[Tensor, T
         return grads
 
     new = descent.step(state, gradient)  # under SGD: W ← W − η ∂C/∂W
-    if not first_pass:
+    if not first_pass:  # an optimizer may ask for none, and zᴸ is still needed
         gradient(state.params)
-    z, remembered = first_pass[0]
-    params = [p | statistics for p, statistics in zip(new.params, passes.flat(remembered), strict=True)]
+    z, running_stats = first_pass[0]
+    params = [p | stats for p, stats in zip(new.params, passes.flat(running_stats), strict=True)]
     return z, new._replace(params=params)
 
 
@@ -66,30 +66,32 @@ class Descent:
 
     def first_state(self, params: list[Tensors]) -> TrainState:
         """Start with all of the optimizer's memories and clocks at 0."""
-        remembered = {}
+        optimizer_state = {}
         for slot, name in self.trained():
             w = params[slot.place][name]
             for key in self._memory_keys(slot, name):
-                remembered[key] = w.new_zeros(w.shape)
+                optimizer_state[key] = w.new_zeros(w.shape)
+        like = first_tensor(params)
         for clock in self.optimizer.clocks:
-            remembered[clock] = w.new_zeros(*w.shape[:UNITS], 1, 1)
-        return TrainState(params, remembered)
+            optimizer_state[clock] = like.new_zeros(*like.shape[:UNITS], 1, 1)
+        return TrainState(params, optimizer_state)
 
     def step(self, state: TrainState, gradient: Gradient) -> TrainState:
+        """Ask for the gradients, and move each parameter by the optimizer's `update`."""
         grads = self.clipped(gradient(state.params))
         clocks = self.optimizer.tick(*(state.optimizer[clock] for clock in self.optimizer.clocks))
         params = [dict(p) for p in state.params]
-        remembered = dict(zip(self.optimizer.clocks, clocks, strict=True))
+        optimizer_state = dict(zip(self.optimizer.clocks, clocks, strict=True))
         for slot, name in self.trained():
             w = state.params[slot.place][name]
-            g = self.with_decay(slot, name, grads[slot.place][name], w)
-            w = self.shrunk(slot, name, w, w)
+            g = self.with_l2(slot, name, grads[slot.place][name], w)
+            w = self.with_decoupled_decay(slot, name, w, w)
             keys = self._memory_keys(slot, name)
             memories = [state.optimizer[key] for key in keys]
             new = self.optimizer.update(w, g, self.rate(slot, name), *memories, *clocks)
             params[slot.place][name], *memories = new if isinstance(new, tuple | list) else [new]
-            remembered.update(zip(keys, memories, strict=True))
-        return TrainState(params, remembered)
+            optimizer_state.update(zip(keys, memories, strict=True))
+        return TrainState(params, optimizer_state)
 
     def eval_params(self, state: TrainState) -> list[Tensors]:
         """Return the weights to score, keep and export."""
@@ -118,15 +120,15 @@ class Descent:
             return decay * (1 / self._mup_factor(slot, name))
         return decay
 
-    def with_decay(self, slot: Slot, name: str, g: Tensor, w: Tensor) -> Tensor:
+    def with_l2(self, slot: Slot, name: str, g: Tensor, w: Tensor) -> Tensor:
         """Add λ w to the gradient, unless the optimizer's weight decay is decoupled."""
         decay = self.decay(slot, name)
         if decay is None or self.optimizer.decoupled:
             return g
         return g + decay * w
 
-    def shrunk(self, slot: Slot, name: str, w: Tensor, old_w: Tensor) -> Tensor:
-        """Take η λ old_w from the weights, if the optimizer's weight decay is decoupled."""
+    def with_decoupled_decay(self, slot: Slot, name: str, w: Tensor, old_w: Tensor) -> Tensor:
+        """Take η λ old_w from w, if the weight decay is decoupled. old_w is w as it was before the step."""
         decay = self.decay(slot, name)
         if decay is None or not self.optimizer.decoupled:
             return w

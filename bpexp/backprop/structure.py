@@ -51,7 +51,14 @@ class Slot:
 
 
 class Structure:
-    """A list of layers that is known to fit a row of `input_shape`. Everything else walks this list."""
+    """A list of layers that is known to fit a row of `input_shape`. Everything else walks this list.
+
+    Code finds a layer by its *place*. Logs and checks give one *number* to a head and the layers after it:
+
+        layer    Dense   BatchNorm   Activate   Dense
+        place    0       1           2          3
+        number   1       1           1          2
+    """
 
     def __init__(self, layers: Sequence[Any], input_shape: Shape, chain: Chain | None = None) -> None:
         if not isinstance(layers, list | tuple) or not layers:
@@ -209,6 +216,7 @@ def first_parameters(layer: Any, shape: Shape, draw: Any) -> Tensors:
     offered = {"units": units, "shape": shape, "draw": draw}
     wanted = _argument_names(getattr(method, "__func__", method))
     named = {name: offered[name] for name in wanted if name in offered}
+    # A lone argument of any other name, as in `parameters(self, n)`, gets the units.
     has_other_name = len(wanted) == 1 + inspect.ismethod(method) and not named
     given = method(units) if has_other_name else method(**named)
     if not isinstance(given, dict):

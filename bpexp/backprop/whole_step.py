@@ -46,7 +46,7 @@ class WholeDescent(Descent):
             grads = [dict(layer) for layer in self.clipped(gradient(params))]
             for slot, name in self.trained():
                 g = grads[slot.place][name]
-                grads[slot.place][name] = self.with_decay(slot, name, g, params[slot.place][name])
+                grads[slot.place][name] = self.with_l2(slot, name, g, params[slot.place][name])
             return self._named(grads)
 
         lr = self.lr.reshape(())
@@ -58,7 +58,7 @@ class WholeDescent(Descent):
         params = self._by_layer(weights, state.params)
         for slot, name in self.trained():
             old_w = state.params[slot.place][name]
-            params[slot.place][name] = self.shrunk(slot, name, params[slot.place][name], old_w)
+            params[slot.place][name] = self.with_decoupled_decay(slot, name, params[slot.place][name], old_w)
         return TrainState(params, {key: _as_matrix(remembered[key]) for key in state.optimizer}, state.shapes)
 
     def eval_params(self, state: TrainState) -> list[Tensors]:

@@ -26,7 +26,7 @@ from bpexp.checking.rounding import EPSILON, EXACT, Rounding, jitters
 from bpexp.config.keys import checked_keywords, part_settings
 from bpexp.training import torch_reference
 from bpexp.training.fit import fit
-from bpexp.training.fitting import FIT_KEYS
+from bpexp.training.fit_loop import FIT_KEYS
 from bpexp.training.network import Network
 from bpexp.training.scan import map_tensors
 

@@ -18,7 +18,7 @@ def complete(
 ) -> RunConfig:
     """Return the config for settings whose shape, output, loss, rate and length are chosen already.
 
-    Of the keys that describe layers, only those that the model has `named` have an effect.
+    Of the keys that describe layers, only those `named` by the model's method `layers` have an effect.
     """
     settled = {key: values.get(key, setting.default) for key, setting in RunKeys.settings.items()}
     if settled["model"] == "mlp":
@@ -84,7 +84,7 @@ def _of_a_perceptron(values: Mapping[str, Any]) -> dict[str, Any]:
     if depth == 0:
         settled |= {"rule": "backprop", "dropout": 0.0, "norm": "none", "residual": False}
     if values["parametrization"] == "mup" and values["weight_decay"] and set(values["hidden"]) - {BASE}:
-        settled["revision"] = 2  # in a stored run without it, the decay followed the width
+        settled["revision"] = 2  # a new id, since in runs stored without it the decay followed the width
     return settled
 
 

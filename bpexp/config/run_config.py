@@ -14,7 +14,7 @@ Value = TypeVar("Value")
 LAYER_KEYS = ("hidden", "activation", "norm", "residual", "bias", "dropout")
 """The keys that have no effect under a model that doesn't name them."""
 UNTRACEABLE = "-text"
-"""What a plug-in's fingerprint has in it if the plug-in can't be traced."""
+"""What a plug-in's fingerprint has in it if the plug-in can't be traced. Run ids fix this spelling."""
 RANDOM = "-random"
 """What it ends in if the plug-in draws random numbers."""
 
@@ -48,7 +48,7 @@ class RunConfig:
     """In `values`, a setting without effect is None, so that runs which differ in nothing else are one."""
 
     stored: Mapping[str, Any]
-    """The settings that are part of its identity."""
+    """The settings that are part of its identity: `lr` always, but `clip` only if it is set."""
     data_id: str = ""
     """The fingerprint of the data's content."""
     plugins: tuple[tuple[str, str, str], ...] = ()

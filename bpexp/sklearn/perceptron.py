@@ -19,7 +19,7 @@ from bpexp.errors import InputError
 from bpexp.sklearn.parameters import ACTIVATION_NAMES, Hyperparameters
 from bpexp.sklearn.solver import new_fitting, optimizer_state, restore_optimizer
 from bpexp.training.arguments import as_tensor
-from bpexp.training.fitting import Fitting
+from bpexp.training.fit_loop import FitLoop
 from bpexp.training.network import Network
 
 FLOATS = [np.float64, np.float32]
@@ -137,7 +137,7 @@ class Perceptron(Hyperparameters, BaseEstimator):
         return rows
 
     def _train(
-        self, fitting: Fitting, net: Network, held_out: Any, random: np.random.RandomState, most: int
+        self, fitting: FitLoop, net: Network, held_out: Any, random: np.random.RandomState, most: int
     ) -> bool:
         """Train for at `most` so many epochs, and return whether it stopped for want of progress."""
         rows = fitting.loop.batches.count

@@ -15,17 +15,17 @@ from bpexp.backprop.parts import ROWS, UNITS
 from bpexp.backprop.step import step
 from bpexp.limits import MAX_EPOCHS
 from bpexp.sklearn.parameters import Hyperparameters
-from bpexp.training.fitting import Fitting
+from bpexp.training.device_dataset import Carry
+from bpexp.training.fit_loop import FitLoop
 from bpexp.training.loop import StepInputs, assemble
 from bpexp.training.network import Network
-from bpexp.training.scoring import Carry
 
 _DEFAULT_BATCH = 200
 
 
 def new_fitting(
     given: Hyperparameters, net: Network, loss: str, x: Tensor, y: Tensor, weights: np.ndarray | None
-) -> Fitting:
+) -> FitLoop:
     """Prepare the training loop for an estimator's parameters, and for rows with these `weights`."""
     optimizer = "adam"
     if given.solver == "sgd":
@@ -39,7 +39,7 @@ def new_fitting(
         "last_batch": "keep",
         "epochs": min(int(given.max_iter), MAX_EPOCHS),
     }
-    fitting = Fitting.prepared(net.model(loss), net.tensors(), x, y, len(x), settings, _step)
+    fitting = FitLoop.prepared(net.model(loss), net.tensors(), x, y, len(x), settings, _step)
     numbers = {"momentum": given.momentum, "beta1": given.beta_1, "beta2": given.beta_2}
     numbers |= {"eps": given.epsilon, "weight_decay": given.alpha}
     for key, held in fitting.loop.stack.settings.items():
@@ -49,12 +49,12 @@ def new_fitting(
     return fitting
 
 
-def optimizer_state(fitting: Fitting) -> dict[str, np.ndarray]:
+def optimizer_state(fitting: FitLoop) -> dict[str, np.ndarray]:
     """Return a copy of what the optimizer remembers, for the next `partial_fit`."""
     return {name: tensor.numpy().copy() for name, tensor in fitting.loop.stack.state.optimizer.items()}
 
 
-def restore_optimizer(fitting: Fitting, state: Mapping[str, np.ndarray]) -> None:
+def restore_optimizer(fitting: FitLoop, state: Mapping[str, np.ndarray]) -> None:
     held = fitting.loop.stack.state.optimizer
     if state.keys() == held.keys():  # or else the solver is another now
         for name, values in state.items():
@@ -71,7 +71,7 @@ def _step(carry: Carry, inputs: StepInputs) -> tuple[Carry, StepInputs]:
 
     if stack.config.optimizer == "adam":
         clocks = stack.state.optimizer
-        _, c2 = stack.descent(None).optimizer.tick(clocks["c1"], clocks["c2"])
+        _, c2 = stack.descent().optimizer.tick(clocks["c1"], clocks["c2"])
         settings = {"weight_decay": decay, "eps": stack.settings["eps"] * c2.rsqrt()}
         converted = inputs._replace(rows=rows._replace(share=share))
     else:  # the rate goes into the gradient

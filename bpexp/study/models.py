@@ -39,7 +39,9 @@ class Predictor:
     def __call__(self, x: np.ndarray, logits: bool = False) -> np.ndarray:
         """Return the outputs for unscaled rows, or with `logits` their zᴸ."""
         z = compute_logits(self.config, self.network, np.asarray(x), self.shift, self.scale)
-        outputs = z if logits else OUTPUTS[self.network.output]().forward(z.T).T
+        if logits:
+            return z.numpy()
+        outputs = OUTPUTS[self.network.output]().forward(z.T).T
         return outputs.numpy() * self.target_std + self.target_mean
 
     def export(self, path: Path) -> None:

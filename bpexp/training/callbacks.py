@@ -40,7 +40,7 @@ class Callbacks:
         params = self._loop.stack.state.params
         stopped = []
         with borrowed_generator(), torch.enable_grad():
-            for run in self._status.sound_runs(epoch + 1):
+            for run in self._status.healthy_runs(epoch + 1):
                 view = RunView(self._loop, self._rows, params, run, epoch, self.states[run])
                 torch.default_generator.manual_seed(seeds[view.seed])
                 if self._call(view, run) and view.stopped:

@@ -30,6 +30,7 @@ class DeviceDataset(NamedTuple):
     targets: Tensor | None = None
     has_missing: bool = False
     shift: Tensor | None = None
+    """None for pixels and for data taken as given, which are scaled in the network's own dtype."""
     scale: Tensor | None = None
     target_mean: Any = None
     target_std: Any = None
@@ -54,6 +55,13 @@ class DeviceDataset(NamedTuple):
         if self.scale is not None:
             x = scaled(x, self.shift, self.scale, self.has_missing)
         return x.to(self.dtype)
+
+
+class Carry(NamedTuple):
+    """What most compiled functions are given at every step."""
+
+    stack: Stack
+    data: DeviceDataset
 
 
 def as_given(stack: Stack, x: Tensor, y: Tensor | None = None) -> DeviceDataset:
@@ -97,4 +105,5 @@ def _held_columns(stack: Stack, values: np.ndarray, dtype: torch.dtype = torch.f
 
 
 def _table(rows: Tensor) -> Tensor:
+    """Turn [rows, values] into [1, values, rows], so that each example is a column. Nothing is copied."""
     return rows.contiguous().T[None]

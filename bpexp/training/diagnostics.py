@@ -14,8 +14,8 @@ from bpexp.backprop.passes import Activate
 from bpexp.backprop.rules import RULES
 from bpexp.backprop.structure import Slot
 from bpexp.engine.loops import Call
+from bpexp.training.device_dataset import Carry
 from bpexp.training.scan import Scan, copy_tensors, map_tensors
-from bpexp.training.scoring import Carry
 from bpexp.training.self_check import Sample
 
 FLAT = 0.01  # a unit whose |σ′| is below this passes almost no δ down

@@ -14,10 +14,10 @@ from bpexp.data.dataset import Dataset, Split
 from bpexp.engine.loops import Call
 from bpexp.training import self_check
 from bpexp.training.batches import balance
+from bpexp.training.compiled_metrics import Metrics
 from bpexp.training.diagnostics import Diagnostics
 from bpexp.training.log_config import next_after
 from bpexp.training.loop import EpochChunk, TrainingLoop
-from bpexp.training.metrics import Metrics
 from bpexp.training.records import Checks, History, Plan, Result, Series, joined, thinned
 from bpexp.training.run_metrics import RunMetrics
 from bpexp.training.scoring import means, new_scorer
@@ -73,7 +73,7 @@ class Evaluation:
         if _is_among(chunk.epochs.stop, self._diagnosed):
             self.diagnostics.begin_epoch()
 
-    def end_epochs(self, chunk: EpochChunk | None) -> None:
+    def train_and_measure(self, chunk: EpochChunk | None) -> None:
         """Train the rest of a chunk, and measure what is due. Without one, measure the first weights."""
         epochs = range(chunk.epochs.start + 1, chunk.epochs.stop + 1) if chunk else range(1)
         epoch = epochs[-1]
@@ -128,7 +128,7 @@ class Evaluation:
         return history if self._log_config.eval_every == 1 else thinned(history, self._plan)
 
     def results(self) -> list[Result]:
-        """Score and check the kept weights. The stack can't go on training after this."""
+        """Score the kept weights, and check the gradients a last time. The stack trains no further."""
         if self.kept:
             self.kept.restore()
         scores = self._final_scores() | self._metrics.columns(self._rows("test"))

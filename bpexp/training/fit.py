@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bpexp.backprop.parts import first_tensor
 from bpexp.config.keys import checked
 from bpexp.errors import InputError
 from bpexp.training.arguments import as_inputs, as_orders, as_targets, require_separate
-from bpexp.training.fitting import Fitting
-from bpexp.training.network import Network, first_tensor
+from bpexp.training.fit_loop import FitLoop
+from bpexp.training.network import Network
 
 
 def fit(
@@ -36,7 +37,8 @@ def fit(
     """
     settings |= {"loss": loss, "lr": lr, "batch_size": batch_size, "epochs": epochs}
     settings["weight_decay"] = weight_decay
-    return list(_losses(*_prepare(net, x, y, order, settings), pauses=False))
+    fitting, orders = _prepare(net, x, y, order, settings, copies_data=False)
+    return list(_losses(fitting, net, orders, pauses=False))
 
 
 def iter_fit(
@@ -53,21 +55,23 @@ def iter_fit(
 ) -> Iterator[float]:
     """Do what `fit` does, to the same bits, but an epoch at a time, and yield each epoch's mean loss.
 
-    Between epochs `net` is up to date and may be edited, and the optimizer keeps its state.
+    Between epochs `net` is up to date and may be edited, and the optimizer keeps its state. x and y are
+    copied, so later edits to them have no effect.
     """
     settings |= {"loss": loss, "lr": lr, "batch_size": batch_size, "epochs": epochs}
     settings["weight_decay"] = weight_decay
-    return _losses(*_prepare(net, x, y, order, settings), pauses=True)
+    fitting, orders = _prepare(net, x, y, order, settings, copies_data=True)
+    return _losses(fitting, net, orders, pauses=True)
 
 
-def _losses(fitting: Fitting, net: Network, orders: np.ndarray | None, pauses: bool) -> Iterator[float]:
+def _losses(fitting: FitLoop, net: Network, orders: np.ndarray | None, pauses: bool) -> Iterator[float]:
     """Train, and yield each epoch's loss. With `pauses`, the caller has the weights between epochs."""
     epochs = range(fitting.config.epochs)
     at_once = 1 if pauses else fitting.loop.epochs_at_once
     with fitting:
         for first in epochs[::at_once]:
             some = slice(first, first + at_once)
-            if pauses and first > 0:
+            if pauses:
                 fitting.read_weights(net)
             losses = fitting.train(epochs[some], None if orders is None else orders[some])["loss"]
             if pauses:
@@ -78,8 +82,8 @@ def _losses(fitting: Fitting, net: Network, orders: np.ndarray | None, pauses: b
 
 
 def _prepare(
-    net: Network, x: Any, y: Any, order: Any, settings: dict[str, Any]
-) -> tuple[Fitting, Network, np.ndarray | None]:
+    net: Network, x: Any, y: Any, order: Any, settings: dict[str, Any], copies_data: bool
+) -> tuple[FitLoop, np.ndarray | None]:
     """Check all arguments, before any training."""
     for key in ("loss", "lr", "batch_size", "epochs"):
         if settings[key] is None:
@@ -91,13 +95,16 @@ def _prepare(
     y = as_targets(y, len(x), model, x)
     if not _is_finite(x) or not _is_finite(y):
         raise InputError("x or y holds NaN or infinity, which would turn every weight into NaN")
+    if copies_data:
+        x = x.clone()
+        y = y.clone()
     orders = None
     if order is not None:
         orders = as_orders(order, checked("epochs", settings["epochs"]), len(x))
         if settings.get("last_batch", "auto") == "auto":
             settings["last_batch"] = "keep"
     count = len(x) if orders is None else orders.shape[1]
-    return Fitting.prepared(model, params, x, y, count, settings), net, orders
+    return FitLoop.prepared(model, params, x, y, count, settings), orders
 
 
 def _is_finite(tensor: Tensor) -> bool:

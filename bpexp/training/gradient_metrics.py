@@ -15,9 +15,9 @@ from bpexp.backprop.parts import Tensors
 from bpexp.engine.tangents import tangents
 from bpexp.streams import Stream, generator
 from bpexp.training.batches import Batches, Rows
+from bpexp.training.device_dataset import Carry
 from bpexp.training.loop import TrainingLoop, targets
 from bpexp.training.scan import Scan, leaves, map_tensors
-from bpexp.training.scoring import Carry
 from bpexp.training.stack import Stack
 
 HESSIAN_ROWS = 2048

@@ -101,9 +101,9 @@ class LogConfig:
             return _marks(1, epochs)
         return _NEVER if family in HISTOGRAMS and not self.histograms else self.diagnosed(epochs)
 
-    def covers(self, other: Self, epochs: int, of: int | None = None) -> bool:
-        """Tell whether a run of this length has all the points that `other` gives a run `of` so many."""
-        needs = (other.evaluated(of or epochs), other.diagnosed(of or epochs))
+    def covers(self, other: Self, epochs: int, other_epochs: int | None = None) -> bool:
+        """Tell whether a run of this length has all the points that `other` gives to its own."""
+        needs = (other.evaluated(other_epochs or epochs), other.diagnosed(other_epochs or epochs))
         has = (self.evaluated(epochs), self.diagnosed(epochs))
         return (
             set(other.metrics) <= set(self.metrics)
@@ -114,7 +114,7 @@ class LogConfig:
     def can_follow(self, earlier: Self, start: int, epochs: int) -> bool:
         """Tell whether a run of `start` epochs under `earlier` has measured all that this one would have."""
         same_checks = (self.check, self.check_every) == (earlier.check, earlier.check_every)
-        return same_checks and earlier.covers(self, start, of=epochs)
+        return same_checks and earlier.covers(self, start, other_epochs=epochs)
 
     def widened(self, earlier: Self, epochs: int) -> Self:
         """Add what `earlier` measured, so that training a run again loses none of it."""

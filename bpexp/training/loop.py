@@ -1,4 +1,7 @@
-"""The one loop over epochs. Sweeps, `fit` and the estimators all train through it."""
+"""The one loop over epochs. Sweeps, `fit` and the estimators all train through it.
+
+This module prepares each epoch's rows, rates and noise. The engine then goes through their steps.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,12 +16,13 @@ from bpexp.backprop.step import Batch, Descent, step
 from bpexp.engine.loops import Call
 from bpexp.streams import Stream, generator
 from bpexp.training.batches import Batches, Rows, shuffled
-from bpexp.training.device_dataset import Examples
+from bpexp.training.device_dataset import Carry, Examples
 from bpexp.training.scan import Scan, map_tensors
-from bpexp.training.scoring import Carry, added, score_names, scores
+from bpexp.training.scoring import added, score_names, scores
 from bpexp.training.stack import Stack
 
 _VALUES_AT_ONCE = 1 << 21  # row indices, dropout's noise and results that one call to the engine takes
+_RESULTS_AN_EPOCH = 8  # about, for each run
 
 
 class StepInputs(NamedTuple):
@@ -34,7 +38,7 @@ class StepInputs(NamedTuple):
 
 
 def train_step(carry: Carry, inputs: StepInputs) -> tuple[Carry, StepInputs]:
-    """Take one step. This is the function that is traced and compiled."""
+    """Take one step. An engine traces this function, through `Scan`, and compiles its graph."""
     stack, data = carry
     examples = data.fetch(inputs.rows.indices)
     descent, batch = assemble(stack, examples, inputs)
@@ -81,16 +85,18 @@ class TrainingLoop:
         self.lr = np.array([config.lr for config in stack.configs], float)
         """Each run's rate, before its schedule."""
         self.sum_names = score_names(carry.data)
-        self.dropped = [slot.units for slot in stack.shared_model.structure.dropouts]
+        self.dropout_units = [slot.units for slot in stack.shared_model.structure.dropouts]
         """The units of each layer that needs noise."""
 
         count = rows_an_epoch or rows.shape[1]
         size = stack.config.batch_rows(count)
         self.batches = Batches(min(count, size * stack.config.steps(count)), size, stack.dtype, stack.device)
         steps = self.batches.steps
-        step_values = len(seeds) * size * (1 + sum(self.dropped))
-        self.steps_at_once = max(_VALUES_AT_ONCE // step_values, 1) if self.dropped else steps
-        self.epochs_at_once = max(_VALUES_AT_ONCE // (step_values * steps + 8 * stack.runs), 1)
+        step_values = len(seeds) * size * (1 + sum(self.dropout_units))
+        self.steps_at_once = max(_VALUES_AT_ONCE // step_values, 1) if self.dropout_units else steps
+        self.epochs_at_once = max(
+            _VALUES_AT_ONCE // (step_values * steps + _RESULTS_AN_EPOCH * stack.runs), 1
+        )
 
         expected_epochs = stack.runs * stack.config.epochs
         self.scan = Scan(step_function, carry, expected_epochs * steps, one_run=stack.has_whole_optimizer)
@@ -118,6 +124,9 @@ class TrainingLoop:
             elapsed = np.add.outer(epochs, np.arange(1, steps + 1) / steps)
             inputs = inputs._replace(elapsed=stack.upload(elapsed[None, :, :, None, None]))
         return EpochChunk(self, epochs, rates, inputs)
+
+    def group_of(self, run: int) -> int:
+        return run * len(self.seeds) // self.stack.runs
 
     def cut(self, batches: Batches, positions: Sequence[np.ndarray] | np.ndarray) -> Rows:
         """Make batches of the training rows at these `positions` [groups, epochs, count]."""
@@ -154,7 +163,7 @@ class EpochChunk:
         self.inputs = inputs
         self.step = 0
         """How many steps of its epoch have been taken."""
-        self._noise_streams = [self._streams(layer) for layer in range(len(loop.dropped))]
+        self._noise_streams = [self._streams(layer) for layer in range(len(loop.dropout_units))]
 
     def train(self, stop: int | None = None, after: Sequence[Call] = ()) -> None:
         """Take the steps up to `stop`, or all of them. The calls `after` follow each epoch's last step."""
@@ -180,7 +189,7 @@ class EpochChunk:
         inputs = self.inputs
         if steps != slice(0, self.loop.batches.steps):
             inputs = map_tensors(lambda tensor: tensor[:, :, steps] if tensor.ndim == 5 else tensor, inputs)
-        if self.loop.dropped:
+        if self.loop.dropout_units:
             inputs = inputs._replace(noise=[self.loop.stack.upload(draws) for draws in self._noise(steps)])
         return inputs
 
@@ -191,7 +200,7 @@ class EpochChunk:
     def _noise(self, steps: slice) -> list[np.ndarray]:
         """Draw [groups, epochs, steps, units, rows] for each Dropout."""
         noise = []
-        for units, streams in zip(self.loop.dropped, self._noise_streams, strict=True):
+        for units, streams in zip(self.loop.dropout_units, self._noise_streams, strict=True):
             shape = (steps.stop - steps.start, units, self.loop.batches.size)
             draws = np.empty((len(streams), *shape), np.float32)
             for stream, room in zip(streams, draws, strict=True):
@@ -223,6 +232,6 @@ class _Schedules:
 
 
 def _average(stack: Stack, nothing: list[Any]) -> tuple[Stack, list[Any]]:
-    params = stack.descent(None).eval_params(stack.state)
+    params = stack.descent().eval_params(stack.state)
     pairs = zip(params, stack.averaged or [], strict=True)
     return stack._replace(averaged=[{name: p[name] for name in old} for p, old in pairs]), nothing

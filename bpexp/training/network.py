@@ -14,7 +14,7 @@ from bpexp.backprop.inspection import watch_gradients, watch_prediction
 from bpexp.backprop.layers import Dropout, Norm
 from bpexp.backprop.model import Model
 from bpexp.backprop.outputs import OUTPUTS
-from bpexp.backprop.parts import Parameters, Tensors
+from bpexp.backprop.parts import Parameters, Tensors, first_tensor
 from bpexp.backprop.structure import Structure, first_parameters
 from bpexp.config.completion import require_mup_init
 from bpexp.config.keys import checked, checked_keywords, part_settings
@@ -89,6 +89,7 @@ class Network:
     ) -> Self:
         """Make a network of any layers. `inputs` is a number, or a row's shape. The last layer gives zᴸ.
 
+        Each place in the list has its own parameters, even if one object stands in two.
         `settings` are `init`, `init_scale`, and those of the parts, such as `slope`.
         """
         shape: Any = [inputs] if np.ndim(inputs) == 0 else inputs
@@ -99,7 +100,7 @@ class Network:
                 f"{for_perceptrons[0]} is for an mlp, as in Network([4, 8, 3]), not for from_layers"
             )
         given = _checked(settings, *_INIT_KEYS)
-        OUTPUTS[output]
+        OUTPUTS[output]  # refuses an unknown name
         model = Model(Structure(layers, tuple(map(int, shape))), output, values=_part_values(given))
         net = cls.__new__(cls)
         net._draw(model, given, seed, dtype, device)
@@ -148,7 +149,10 @@ class Network:
         return self._model.output_units.forward(z).mT.contiguous()
 
     def activations(self, x: Any) -> list[Tensor]:
-        """Return each layer's output for x, as [rows, units]. The last is zᴸ, before the output units."""
+        """Return each layer's output for x, as [rows, units]. The last is zᴸ, before the output units.
+
+        A residual link has no entry of its own: its sum is its input plus its last layer's output.
+        """
         params = self.tensors()
         _, layers = watch_prediction(self._model, params, self._inputs(x, params).mT)
         return [layer.a_out.mT.clone(memory_format=torch.contiguous_format) for layer in layers]
@@ -230,7 +234,10 @@ class Network:
         return replace(self._model, losses=(loss,)), params
 
     def tensors(self) -> list[Tensors]:
-        """Return `params`, checked, and all in the dtype and on the device of the first of them."""
+        """Return `params`, checked, and all in the dtype and on the device of the first of them.
+
+        A perceptron whose weights were replaced by others of new shapes takes on their sizes here.
+        """
         self._bias_vectors.follow(self.params)
         like = None
         params: list[Tensors] = []
@@ -306,6 +313,8 @@ class Network:
         if len(params) != len(slots):
             return f"params needs a dict for each of the {len(slots)} layers; got {len(params)}"
         for slot, p in zip(slots, params, strict=True):
+            if strays := [name for name in p if name not in slot.shapes and name != "feedback"]:
+                return f"{slot} has no parameter {strays[0]!r}"
             for name, shape in slot.shapes.items():
                 if name not in p or p[name].shape != shape:
                     got = list(p[name].shape) if name in p else "none"
@@ -319,11 +328,6 @@ class Network:
             sizes = _sizes_of([params[slot.place]["W"] for slot in structure.weighted])
             resized = Structure.of_chain(replace(structure.chain, sizes=sizes), self._model.values)
             self._model = replace(self._model, structure=resized)
-
-
-def first_tensor(params: Sequence[Tensors]) -> Tensor:
-    """Return the tensor whose dtype and device count as the network's."""
-    return next(p[name] for p in params for name in p)
 
 
 def _are_sizes(sizes: Any) -> bool:
@@ -353,7 +357,7 @@ def _perceptron(
     if len(activations) != depth:
         raise InputError(f"got {len(activations)} activations for {depth} hidden layers")
     checked("activation", activations)
-    OUTPUTS[output]
+    OUTPUTS[output]  # refuses an unknown name
     values = _part_values(given)
     chain = Chain(sizes, activations, given["norm"], given["residual"], given["bias"])
     mup = given["parametrization"] == "mup"

@@ -41,7 +41,7 @@ def stored_params(structure: Structure, params: Sequence[Tensors], role: str = "
 
 def stored_optimizer(stack: Stack) -> Stored:
     """Name what the optimizer remembers. A plug-in's names get a prefix, so that it may use any word."""
-    optimizer = stack.descent(None).optimizer
+    optimizer = stack.descent().optimizer
     remembered = stack.state.optimizer
     if not is_built_in(optimizer):
         return {f"optimizer.{key}": [tensor] for key, tensor in remembered.items()}

@@ -96,6 +96,8 @@ def norm_dicts(params: list[Parameters], structure: Structure) -> ParameterList:
         norms.append(params[places[0]] if places else Parameters())
 
     def put(index: int, tensors: Any) -> None:
+        if not set(tensors) <= set(norms[index]):
+            raise InputError(f"that norm has the parameters {list(norms[index])}; got {list(tensors)}")
         dict.update(norms[index], tensors)
 
     return ParameterList("dicts for its norms", norms, put)

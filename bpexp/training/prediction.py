@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bpexp.backprop.parts import first_tensor
 from bpexp.config.run_config import RunConfig
 from bpexp.engine.threads import Threads
 from bpexp.training.batches import Batches
-from bpexp.training.device_dataset import as_given, with_scaling
-from bpexp.training.network import Network, first_tensor
+from bpexp.training.device_dataset import Carry, as_given, with_scaling
+from bpexp.training.network import Network
 from bpexp.training.scan import Scan
-from bpexp.training.scoring import Carry, rows_at_once
+from bpexp.training.scoring import rows_at_once
 from bpexp.training.stack import engine_for_config, stack_of_one
 
 

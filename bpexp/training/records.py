@@ -93,7 +93,7 @@ class Verdict:
 
 
 class Checks(NamedTuple):
-    """What judges a stack's gradients and its step. Training knows nothing of the reference."""
+    """What judges a stack's gradients and its step. A sweep's worker passes `checking.monitoring.CHECKS`."""
 
     gradients: Callable[..., list[Verdict]]
     step: Callable[..., list[Verdict]]

@@ -16,11 +16,10 @@ from bpexp.config.sizes import model_of, scales_by_channel
 from bpexp.data.dataset import Dataset
 from bpexp.engine.stacked import Stacked
 from bpexp.errors import InputError
-from bpexp.training.device_dataset import of_splits
+from bpexp.training.device_dataset import Carry, of_splits
 from bpexp.training.log_config import LogConfig
 from bpexp.training.loop import TrainingLoop
 from bpexp.training.run_view import RunView, ScaledRows
-from bpexp.training.scoring import Carry
 from bpexp.training.seeding import Purpose, borrowed_generator, torch_seed
 from bpexp.training.stack import new_stack
 from bpexp.training.status import RunStatus
@@ -46,7 +45,7 @@ class RunMetrics:
         found: Arrays = {}
         params = self._loop.stack.scored_params
         with borrowed_generator(), torch.enable_grad():
-            for run in self._status.sound_runs(epochs):
+            for run in self._status.healthy_runs(epochs):
                 epoch = int(epochs[run])
                 state = states[run] if states else {}
                 try:

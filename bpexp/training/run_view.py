@@ -29,7 +29,7 @@ class ScaledRows:
 
     def get(self, part: str, run: int) -> tuple[Tensor, Tensor]:
         """Return x [rows, features] and y [rows, outputs]. The next run of the group gets the same pair."""
-        group = run * len(self._loop.seeds) // self._loop.stack.runs
+        group = self._loop.group_of(run)
         latest = self._latest.get(part)
         is_edited = latest is not None and (latest[1]._version > 0 or latest[2]._version > 0)
         if latest is None or latest[0] != group or is_edited:
@@ -63,7 +63,7 @@ class RunView:
         self._run = run
         self.epoch = epoch
         """The number of epochs done so far."""
-        self.seed = loop.seeds[run * len(loop.seeds) // loop.stack.runs]
+        self.seed = loop.seeds[loop.group_of(run)]
         self.lr = float(loop.lr[run])
         """The rate, before the schedule scales it."""
         self.state = state

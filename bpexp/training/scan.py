@@ -23,7 +23,8 @@ class Scan(Generic[Carry, Inputs]):
     """`function(carry, inputs)` returns both anew, and the tensors that it replaced are overwritten.
 
     The carry's tensors are [runs, height, width]. The inputs have further axes for epochs and steps, as
-    `engine.loops` describes. The function sees the matrices of one step.
+    `engine.loops` describes. The function sees the matrices of one step. A result for each epoch or step,
+    such as a sum of losses, is a field of the inputs that the function replaces.
     """
 
     def __init__(

@@ -13,18 +13,11 @@ from bpexp.backprop.parts import ROWS, UNITS, Tensors
 from bpexp.engine.loops import Call
 from bpexp.engine.native.engine import Native
 from bpexp.training.batches import Batches, Rows
-from bpexp.training.device_dataset import DeviceDataset, Examples
+from bpexp.training.device_dataset import Carry, DeviceDataset, Examples
 from bpexp.training.scan import Scan
 from bpexp.training.stack import Stack
 
 _LAYER_VALUES = {"cpu": 1 << 18, "cuda": 1 << 25}  # that the torch engine takes at once
-
-
-class Carry(NamedTuple):
-    """What most compiled functions are given at every step."""
-
-    stack: Stack
-    data: DeviceDataset
 
 
 class Summing(NamedTuple):

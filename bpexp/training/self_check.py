@@ -42,7 +42,7 @@ def draw_sample(loop: TrainingLoop) -> Sample:
     ]
     indices = stack.upload(np.array(chosen)[:, None], torch.int32)
     noise = []
-    for units in loop.dropped:
+    for units in loop.dropout_units:
         noise.append(stack.upload(np.array([stream.random((units, rows)) for stream in streams])))
     return Sample(indices, noise, map_tensors(stack.by_run, loop.carry.data.fetch(indices)))
 

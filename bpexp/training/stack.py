@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from bpexp.backprop.model import Model
-from bpexp.backprop.parts import Tensors
+from bpexp.backprop.parts import Tensors, first_tensor
 from bpexp.backprop.step import Descent, TrainState
 from bpexp.backprop.whole_step import WholeDescent, descent_for
 from bpexp.config.keys import RunKeys, settings_in_force
@@ -40,7 +40,7 @@ class Stack(NamedTuple):
     """The settings that enter a step as numbers, each as [runs, 1, 1]."""
     state: TrainState
     averaged: list[Tensors] | None = None
-    """The optimizer's `eval_params`, if it has that method."""
+    """What the optimizer's `eval_params` makes of the state, if it has that method."""
 
     @property
     def runs(self) -> int:
@@ -64,9 +64,10 @@ class Stack(NamedTuple):
 
     @property
     def has_whole_optimizer(self) -> bool:
-        return isinstance(self.descent(None), WholeDescent)
+        return isinstance(self.descent(), WholeDescent)
 
-    def descent(self, lr: Any) -> Descent:
+    def descent(self, lr: Any = None) -> Descent:
+        """Return the way from gradients to weights. Only a step needs the rate."""
         return descent_for(self.model, self.config.optimizer, lr)
 
     def hold(self, values: Sequence[float] | np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
@@ -107,18 +108,18 @@ def stack_of_one(model: Model, params: list[Tensors], config: RunConfig, engine:
 
 def stack_of(model: Model, params: list[Tensors], configs: Sequence[RunConfig], engine: Engine) -> Stack:
     """Make a stack with a copy of `params` [runs, ...]. Its optimizer has no state yet."""
-    like = next(tensor for p in params for tensor in p.values())
+    like = first_tensor(params)
     model = replace(model, losses=tuple(dict.fromkeys(config.loss for config in configs)))
     state = TrainState(map_tensors(engine.hold, params), {})
     stack = Stack(model, tuple(configs), engine, like.dtype, like.device, {}, state)
     return stack._replace(
-        settings={key: stack.hold(values) for key, values in _numbers(model, configs).items()}
+        settings={key: stack.hold(values) for key, values in _per_run_settings(model, configs).items()}
     )
 
 
 def with_optimizer(stack: Stack, seeds: Sequence[int]) -> Stack:
     """Return the stack with its optimizer's first state. `seeds` has one for each run."""
-    descent = stack.descent(None)
+    descent = stack.descent()
     if isinstance(descent, WholeDescent):
         state = _first_state_run_by_run(descent, stack.state.params, seeds)
     else:
@@ -155,8 +156,12 @@ def _first_state_run_by_run(descent: WholeDescent, params: list[Tensors], seeds:
     return TrainState(params, optimizer, states[0].shapes)
 
 
-def _numbers(model: Model, configs: Sequence[RunConfig]) -> dict[str, Sequence[Any]]:
-    """List, run by run, the settings that enter the step as numbers. A switch that is off is left out."""
+def _per_run_settings(model: Model, configs: Sequence[RunConfig]) -> dict[str, Sequence[Any]]:
+    """List, run by run, the settings that enter the step as numbers.
+
+    They are inputs of the graph, so runs that differ in them can share it. A *switch*, such as `clip`, is
+    left out while it is off. Schedules, inits and callbacks act outside the step.
+    """
     declared = settings_in_force({**configs[0].values, "schedule": None, "init": None, "callback": None})
     declared |= {key: setting for key, setting in RunKeys.settings.items() if setting.effect == "switch"}
     if model.structure.chain is None:

@@ -19,7 +19,7 @@ class RunStatus:
         self.kept_epoch = np.full(runs, epochs)
         self.diverged_epoch = np.full(runs, NEVER)
         self.first_loss = np.full(runs, np.nan)
-        self.ends_blown = np.full(runs, False)
+        self.final_loss_diverged = np.full(runs, False)
         self.grad_error = np.full(runs, np.nan)
         columns = ["train_loss", "val_loss", f"train_{score}", f"val_{score}"]
         self.scores = {column: np.full(runs, np.nan) for column in columns}
@@ -37,7 +37,7 @@ class RunStatus:
             "kept_epoch": self.kept_epoch,
             "last_epoch": self.last_epoch,
             "diverged_epoch": self.diverged_epoch,
-            "ends_blown": self.ends_blown,
+            "ends_blown": self.final_loss_diverged,
         }
 
     def restore(self, state: State) -> None:
@@ -46,14 +46,14 @@ class RunStatus:
                 array[:] = state.arrays[name]
         self.failures = dict(state.failures)
 
-    def is_sound(self, epoch: int | np.ndarray) -> np.ndarray:
+    def is_healthy(self, epoch: int | np.ndarray) -> np.ndarray:
         """Tell which runs reached this epoch without diverging. The others' weights prove nothing."""
         has_diverged = (self.diverged_epoch != NEVER) & (self.diverged_epoch <= epoch)
         return (epoch <= self.last_epoch) & ~has_diverged
 
-    def sound_runs(self, epoch: int | np.ndarray) -> list[int]:
+    def healthy_runs(self, epoch: int | np.ndarray) -> list[int]:
         """List the runs that reached this epoch, and have neither diverged nor failed."""
-        return [run for run in np.flatnonzero(self.is_sound(epoch)).tolist() if run not in self.failures]
+        return [run for run in np.flatnonzero(self.is_healthy(epoch)).tolist() if run not in self.failures]
 
     def fail(self, run: int, epoch: int, reason: str) -> None:
         self.failures.setdefault(run, reason)
@@ -77,7 +77,7 @@ class RunStatus:
             self._note_divergence(self._blown(training))
         # The validation loss counts only at a run's end, since `eval_every` must change no result.
         blown = self._blown(validation)
-        _copy_at(self.last_epoch, blown, self.ends_blown)
+        _copy_at(self.last_epoch, blown, self.final_loss_diverged)
         for column, values in self.scores.items():
             if series := history.get(column.replace("_", "/", 1)):
                 _copy_at(self.kept_epoch, series, values)
@@ -87,7 +87,7 @@ class RunStatus:
         self, scores: dict[str, np.ndarray], finite: np.ndarray, verdicts: list[Verdict] | None
     ) -> list[Result]:
         """Conclude from the kept weights' `scores`, whether they are `finite`, and their last check."""
-        diverges_last = (~finite | self.ends_blown) & (self.diverged_epoch == NEVER)
+        diverges_last = (~finite | self.final_loss_diverged) & (self.diverged_epoch == NEVER)
         np.copyto(self.diverged_epoch, self.last_epoch, where=diverges_last)
         if verdicts:
             self._note_gradient_check("after training", self.last_epoch, verdicts, ~finite)
@@ -113,9 +113,9 @@ class RunStatus:
         return Series(losses.epochs, ~(losses.values < limit))
 
     def _note_divergence(self, blown: Series) -> None:
-        counts = blown.values & (blown.epochs <= self.last_epoch[:, None])
-        runs = counts.any(1)
-        self.diverged_epoch[runs] = blown.epochs[counts[runs].argmax(1)]
+        applies = blown.values & (blown.epochs <= self.last_epoch[:, None])
+        runs = applies.any(1)
+        self.diverged_epoch[runs] = blown.epochs[applies[runs].argmax(1)]
         self.last_epoch[runs] = self.diverged_epoch[runs]
 
     def _note_checks(self, blown: Series) -> History:
@@ -125,7 +125,7 @@ class RunStatus:
             is_blown = blown.values[:, blown.epochs.searchsorted(epoch)]
             errors[epoch] = self._note_gradient_check(f"at epoch {epoch}", epoch, verdicts, is_blown)
         for epoch, verdicts in self.step_checks.items():
-            self._note_failures("the check of the compiled step", epoch, verdicts, self.is_sound(epoch))
+            self._note_failures("the check of the compiled step", epoch, verdicts, self.is_healthy(epoch))
         self.gradient_checks = {}
         self.step_checks = {}
         if not errors:
@@ -135,18 +135,18 @@ class RunStatus:
     def _note_gradient_check(
         self, when: str, epoch: int | np.ndarray, verdicts: list[Verdict], is_blown: np.ndarray
     ) -> np.ndarray:
-        counts = self.is_sound(epoch) & ~is_blown
-        errors = np.where(counts, [verdict.error for verdict in verdicts], np.nan)
+        applies = self.is_healthy(epoch) & ~is_blown
+        errors = np.where(applies, [verdict.error for verdict in verdicts], np.nan)
         np.fmax(self.grad_error, errors, out=self.grad_error)
-        self._note_failures(f"the gradient check {when}", epoch, verdicts, counts)
+        self._note_failures(f"the gradient check {when}", epoch, verdicts, applies)
         return errors
 
     def _note_failures(
-        self, check: str, epoch: int | np.ndarray, verdicts: list[Verdict], counts: np.ndarray
+        self, check: str, epoch: int | np.ndarray, verdicts: list[Verdict], applies: np.ndarray
     ) -> None:
-        epochs = np.broadcast_to(epoch, counts.shape)
+        epochs = np.broadcast_to(epoch, applies.shape)
         for run, verdict in enumerate(verdicts):
-            if verdict.failure is not None and counts[run]:
+            if verdict.failure is not None and applies[run]:
                 self.fail(run, epochs[run], f"{check} failed: {verdict.failure}")
 
 

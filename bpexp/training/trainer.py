@@ -13,12 +13,12 @@ from bpexp.engine.loops import Engine
 from bpexp.training import device_dataset
 from bpexp.training.batches import balance
 from bpexp.training.callbacks import Callbacks
+from bpexp.training.device_dataset import Carry
 from bpexp.training.devices import GpuSync
 from bpexp.training.evaluation import Evaluation
 from bpexp.training.loop import EpochChunk, TrainingLoop
 from bpexp.training.packing import Stored, pack, stored_optimizer, stored_params, unpack
 from bpexp.training.records import BY_SEED, Checks, Plan, Progress, State
-from bpexp.training.scoring import Carry
 from bpexp.training.seeding import seeded_generator, torch_seed
 from bpexp.training.stack import new_stack
 
@@ -57,7 +57,8 @@ class Trainer:
             self.evaluation = Evaluation(plan, self.loop, data, splits, checks)
             self.status = self.evaluation.status
             self.callbacks = None
-            if plan.config.callback != "none" and self.evaluation.kept:
+            if plan.config.callback != "none":
+                assert self.evaluation.kept  # a callback may stop a run, so its weights are kept apart
                 self.callbacks = Callbacks(self.loop, self._by_seed("val"), self.status, self.evaluation.kept)
                 self.evaluation.callback_states = self.callbacks.states
             if state:
@@ -66,7 +67,7 @@ class Trainer:
                 self.evaluation.check_step(self.epoch + 1)
             else:
                 self.evaluation.check_step(0)
-                self.evaluation.end_epochs(None)
+                self.evaluation.train_and_measure(None)
 
     @property
     def step(self) -> int:
@@ -107,7 +108,7 @@ class Trainer:
             chunk.train(stop)
             self._begun = chunk
         else:
-            self.evaluation.end_epochs(chunk)
+            self.evaluation.train_and_measure(chunk)
             self.epoch = chunk.epochs.stop
             self._begun = None
         self._gpu_sync.wait()

@@ -55,7 +55,7 @@ def test_a_metric_that_raises_costs_a_finished_run_nothing(folder, capsys, monke
     folder.sweep(GRID)
     before = folder.rows(), folder.curves()
     monkeypatch.setattr("bpexp.sweeps.worker.SECONDS", 0)  # so that it has begun to replace its curves
-    monkeypatch.setattr("bpexp.training.metrics.Metrics.columns", late)
+    monkeypatch.setattr("bpexp.training.compiled_metrics.Metrics.columns", late)
     study = folder.sweep(f"{GRID} metrics=[nll]")
     assert "2 runs failed" in capsys.readouterr().err
     assert (folder.rows(), folder.curves()) == before

@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from bpexp.engine.stacked import Stacked
 from bpexp.errors import InputError
 from bpexp.sklearn import MLPClassifier, MLPRegressor
-from bpexp.training import fitting
+from bpexp.training import fit_loop
 from bpexp.training.devices import torch_threads
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -63,8 +63,8 @@ def assert_same(ours, theirs):
 @pytest.fixture
 def torch_engine(monkeypatch):
     """For tests of many shapes, each of which would be compiled."""
-    monkeypatch.setattr(fitting, "engine_for_config", lambda *_: Stacked(traces=False))
-    monkeypatch.setattr(fitting, "_MOST_CACHED_VALUES", 0)
+    monkeypatch.setattr(fit_loop, "engine_for_config", lambda *_: Stacked(traces=False))
+    monkeypatch.setattr(fit_loop, "_MOST_CACHED_VALUES", 0)
     with torch_threads(1):
         yield
 

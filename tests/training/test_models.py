@@ -200,3 +200,17 @@ def test_mup_refuses_first_weights_that_are_not_its_own(sweep, init):
 def test_dense_with_torchs_two_sizes_is_refused():
     with pytest.raises(InputError, match=r"as in Dense\(3\)"):
         Dense(4, 3)
+
+
+def test_label_smoothing_moves_both_targets_of_a_single_output():
+    for target, expected in ((0.0, 0.1), (1.0, 0.9)):
+        net = Network([1, 1])
+        bpexp.fit(net, [[0.0]], [target], lr=5, epochs=200, label_smoothing=0.2)
+        assert float(net([[0.0]])) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_parameter_that_its_layer_lacks_is_refused():
+    net = Network([4, 3], bias=False)
+    net.params[0]["b"] = torch.ones(3, 1)
+    with pytest.raises(InputError, match="no parameter 'b'"):
+        net(X)

@@ -215,3 +215,15 @@ def test_iter_fit_refuses_bad_arguments_at_once():
         bpexp.iter_fit(Network([4, 3]), *rows(), optimizer="adamm")
     with pytest.raises(InputError, match="lr can't be None"):
         bpexp.iter_fit(Network([4, 3]), *rows(), lr=None)
+
+
+@pytest.mark.parametrize("dropout", [0, 0.2])
+def test_iter_fit_follows_the_network_from_its_first_epoch_and_leaves_the_data_behind(dropout):
+    net = Network([4, 6, 3])
+    x, y = rows()
+    losses = bpexp.iter_fit(net, x, y, lr=0, epochs=3, batch_size="full", dropout=dropout)
+    net.weights[1].zero_()
+    x.fill_(torch.nan)
+    assert next(losses) == pytest.approx(3 * np.log(2)) and not net.weights[1].any()
+    net.params[2] = {"W": torch.zeros(3, 6), "b": torch.full((3, 1), -30.0)}
+    assert next(losses) == pytest.approx(30)

@@ -20,11 +20,10 @@ from bpexp.config.plugins.validation import validate
 from bpexp.config.run_config import RunConfig
 from bpexp.engine.threads import Threads
 from bpexp.errors import InputError
-from bpexp.training.device_dataset import as_given
+from bpexp.training.device_dataset import Carry, as_given
 from bpexp.training.devices import full_precision
 from bpexp.training.loop import TrainingLoop, train_step
 from bpexp.training.network import Network
-from bpexp.training.scoring import Carry
 from bpexp.training.stack import engine_for_config, of_run, stack_of_one, with_optimizer
 
 FIT_KEYS = (
@@ -35,10 +34,10 @@ _MOST_CACHED = 8
 _MOST_CACHED_VALUES = 1 << 22  # of one loop's data and weights
 _RECOMPILED_AT = (10, 100, 1000, 10_000, 100_000)  # uses: a loop that is called often is worth faster code
 
-_cache: OrderedDict[Hashable, "Fitting"] = OrderedDict()
+_cache: OrderedDict[Hashable, "FitLoop"] = OrderedDict()
 
 
-class Fitting:
+class FitLoop:
     """It trains a copy of a network's weights. Use it in a `with` block, which ends its threads."""
 
     @classmethod
@@ -51,7 +50,7 @@ class Fitting:
         count: int,
         settings: Mapping[str, Any],
         step_function: Callable[..., Any] = train_step,
-    ) -> "Fitting":
+    ) -> "FitLoop":
         """Return a loop for `count` rows an epoch. Setting one up is slow, so it is cached."""
         key = _cache_key(model, x, count, settings, step_function)
         fitting = _cache.pop(key, None)
@@ -116,11 +115,11 @@ class Fitting:
 
     def read_weights(self, net: Network) -> None:
         """Take the network's weights, which its owner may have edited."""
-        self._copy_in(net.tensors())
+        self._copy_in(self._as_it_trains(net).tensors())
 
     def write_weights(self, net: Network) -> None:
         """Give the network the weights that train."""
-        net.assign(self._params)
+        self._as_it_trains(net).assign(self._params)
 
     def write_scored_weights(self, net: Network) -> None:
         """Give the network the weights to keep, which an optimizer's `eval_params` may set apart."""
@@ -129,7 +128,11 @@ class Fitting:
             return
         with self._computing():
             self.loop.average()
-        net.assign(of_run(self.loop.stack.scored_params, 0))
+        self._as_it_trains(net).assign(of_run(self.loop.stack.scored_params, 0))
+
+    def _as_it_trains(self, net: Network) -> Network:
+        """Return the network with the same tensors, and with the Dropout layers that `dropout=` adds."""
+        return net.with_dropout(self.config.dropout)
 
     def _start_afresh(self, params: list[Tensors], x: Tensor, y: Tensor) -> None:
         self._copy_in(params)

@@ -11,11 +11,11 @@ import torch
 from bpexp.backprop.inspection import watch_prediction
 from bpexp.backprop.metrics import METRICS, is_right, moments, overconfidence
 from bpexp.backprop.parts import UNITS, Tensors
-from bpexp.training.device_dataset import Examples
+from bpexp.training.device_dataset import Carry, Examples
 from bpexp.training.gradient_metrics import GRADIENT_METRICS
 from bpexp.training.log_config import BY_LAYER
 from bpexp.training.loop import TrainingLoop
-from bpexp.training.scoring import Carry, Scorer
+from bpexp.training.scoring import Scorer
 
 BINS = 15  # of confidence, as in Guo et al. (2017)
 
