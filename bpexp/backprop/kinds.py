@@ -64,7 +64,7 @@ class Kind:
     contracts: list[Contract]
 
 
-_OF_A_LAYER = ("parameters", "predict", "remember", "fixed", "decayed")
+_OF_A_LAYER = ("parameters", "predict", "remember", "fixed", "decayed", "surrogate")
 _OF_AN_OPTIMIZER = ("decoupled", "adaptive", "reach")
 
 KINDS = {
@@ -74,6 +74,7 @@ KINDS = {
         "activation",
         [Contract(Activation, "activation", ("forward", "derivative"), ("surrogate",))],
     ),
+    # A layer needs a name only to be chosen by `norm=`. One in a model's list is a part of that model.
     "layer": Kind(NORMS, "norm", [Contract(Norm, "norm", ("forward", "backward"), _OF_A_LAYER)]),
     "loss": Kind(
         LOSSES,

@@ -100,18 +100,20 @@ class Plugin:
         return part
 
     def install(self) -> None:
-        """Enter it in its kind's table, in place of any part of that name."""
-        plugin = self
+        """Enter it in its kind's table, in place of any part of that name.
+
+        What is entered is a subclass of the built-in base, whose methods are those of the user's object.
+        """
         base: Any = self.contract.base
         given = [name for name in self.contract.required + self.contract.optional if hasattr(self.part, name)]
 
-        def initialise(self: Any, values: Mapping[str, Any] = {}) -> None:
-            base.__init__(self, values)
-            self.part = plugin.instance(values)
+        def initialise(installed: Any, values: Mapping[str, Any] = {}) -> None:
+            base.__init__(installed, values)
+            installed.part = self.instance(values)
             for name in given:
-                setattr(self, name, _adapted(plugin, self.part, name))
+                setattr(installed, name, _adapted(self, installed.part, name))
 
-        members: dict[str, Any] = {"__init__": initialise, "plugin": plugin, **self.settings}
+        members: dict[str, Any] = {"__init__": initialise, "plugin": self, **self.settings}
         for name in given:
             if not callable(getattr(self.part, name)):
                 members[name] = getattr(self.part, name)

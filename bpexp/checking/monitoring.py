@@ -23,9 +23,9 @@ from bpexp.checking.problem import Problem, by_path
 from bpexp.checking.redoing import Layers, redo, redo_one_run, redo_rounded, state_by_path
 from bpexp.checking.reference import forward, reference
 from bpexp.checking.update_check import UNTESTED, Update, UpdateCheck
+from bpexp.config.plugins.seeding import seeded_generator
 from bpexp.training.network import first_tensor
 from bpexp.training.records import Checks, Verdict
-from bpexp.training.seeding import seeded_generator
 
 
 def check_stack(

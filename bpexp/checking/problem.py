@@ -17,11 +17,11 @@ from bpexp.backprop.passes import Activate
 from bpexp.backprop.plugins import PLUGINS
 from bpexp.backprop.structure import Slot, is_built_in
 from bpexp.config.keys import checked
+from bpexp.config.plugins.seeding import seeded_generator
 from bpexp.streams import Stream, generator
 from bpexp.training.arguments import as_inputs, as_targets
 from bpexp.training.network import Network, first_tensor
 from bpexp.training.scan import map_tensors
-from bpexp.training.seeding import seeded_generator
 
 DELTA = "(delta)"
 """Stands in a path for ∂C/∂ of the layer's output. No parameter can have this name."""

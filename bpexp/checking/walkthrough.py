@@ -25,11 +25,11 @@ from bpexp.checking.reference import autograd, output_units, reference
 from bpexp.checking.result import CheckResult
 from bpexp.checking.steps import Training, train_by_torch, training_keys
 from bpexp.config.keys import checked_keywords
+from bpexp.config.plugins.seeding import seeded_generator
 from bpexp.config.plugins.validation import check_plugin
 from bpexp.errors import InputError
 from bpexp.training.network import Network
 from bpexp.training.scan import map_tensors
-from bpexp.training.seeding import seeded_generator
 
 MOST_LINES = 16
 

@@ -9,11 +9,11 @@ import torch
 
 from bpexp.backprop.structure import Structure
 from bpexp.checking.steps import training_keys
+from bpexp.config.models import model_of, scales_by_channel
 from bpexp.config.plugins.validation import Validator
-from bpexp.config.request import Request, make_runs
+from bpexp.config.request import Request, make_request
 from bpexp.config.run_config import Run
 from bpexp.config.schema import Job
-from bpexp.config.sizes import model_of, scales_by_channel
 from bpexp.data.dataset import Dataset
 from bpexp.streams import Stream, generator
 from bpexp.training.devices import require_cuda
@@ -80,7 +80,7 @@ def overridden_keys(overrides: Sequence[str]) -> set[str]:
 
 def make_cases(jobs: Sequence[Job]) -> tuple[list[Case], Request]:
     """Make a case of each job."""
-    request = make_runs(jobs, Validator(wrong_derivatives_pass=True))
+    request = make_request(jobs, Validator(wrong_derivatives_pass=True))
     device = "cuda" if request.options.device == "cuda" else "cpu"
     if device == "cuda":
         require_cuda()

@@ -1,4 +1,7 @@
-"""From a grid of jobs to a request: validated runs, with their data and plug-ins. Nothing is written."""
+"""From a grid of jobs to a request: validated runs, with their data and plug-ins. Nothing is written.
+
+A job is one point of the grid, as plain keys and values. An arm is a named set of keys that go together.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +14,7 @@ from bpexp.backprop.plugins import PLUGINS, Plugin
 from bpexp.config.arms import Arms, arms_of, swept_with
 from bpexp.config.idle_keys import Resolved, idle_notes
 from bpexp.config.keys import Options, checked
+from bpexp.config.models import model_of
 from bpexp.config.plugins.identity import Identity
 from bpexp.config.plugins.samples import Setup
 from bpexp.config.plugins.shipping import with_files
@@ -18,7 +22,6 @@ from bpexp.config.plugins.validation import Validator, engine_notes, plugins_of,
 from bpexp.config.resolve import resolve
 from bpexp.config.run_config import Run, RunConfig
 from bpexp.config.schema import DATA_KEYS, SETTING_KEYS, Job, is_plugin_key
-from bpexp.config.sizes import model_of
 from bpexp.config.sweep_record import SearchRecord, varying_keys
 from bpexp.data.dataset import Dataset
 from bpexp.data.info import DatasetInfo
@@ -50,7 +53,7 @@ class Request:
     search: SearchRecord | None = None
 
 
-def make_runs(
+def make_request(
     jobs: Sequence[Job], validator: Validator | None = None, load: Callable[[DataOptions], Dataset] = load
 ) -> Request:
     """Validate every job. A command that makes several requests passes the same `validator` for all."""
@@ -62,28 +65,28 @@ def make_runs(
         jobs = [dict.fromkeys(plugin_keys) | job for job in jobs]
     keys = (*_CONFIG_KEYS, *plugin_keys)
 
-    # Jobs that differ only in their seed share a label, and are resolved once.
+    # Jobs that differ only in their seed have the same text, and are resolved once.
     settings_of = itemgetter(*keys, *DATA_KEYS)
-    labels = [repr(settings_of(job)) for job in jobs]
-    distinct = dict(zip(labels, jobs, strict=True))
-    given = {label: {key: checked(key, job[key]) for key in keys} for label, job in distinct.items()}
+    texts = [repr(settings_of(job)) for job in jobs]
+    distinct = dict(zip(texts, jobs, strict=True))
+    given = {text: {key: checked(key, job[key]) for key in keys} for text, job in distinct.items()}
     seeds = [checked("seed", job["seed"]) for job in jobs]
 
     load_once = cache(load)
     datasets = {}
     resolved = {}
     identities: list[Identity] = []
-    for label, job in distinct.items():
+    for text, job in distinct.items():
         source = _data_options(job)
         dataset = load_once(source)
         datasets[dataset.info.fingerprint] = dataset
-        config = replace(resolve(given[label], dataset.info), data=_data_columns(source))
+        config = replace(resolve(given[text], dataset.info), data=_data_columns(source))
         if PLUGINS:
-            config, found = _with_plugins(config, given[label], dataset.info, validator)
+            config, found = _with_plugins(config, given[text], dataset.info, validator)
             identities += found
-        resolved[label] = Resolved(given[label], config)
+        resolved[text] = Resolved(given[text], config)
 
-    runs = [Run(resolved[label].config, seed) for label, seed in zip(labels, seeds, strict=True)]
+    runs = [Run(resolved[text].config, seed) for text, seed in zip(texts, seeds, strict=True)]
     _require_storable(runs, datasets)
     swept = _swept(list(distinct.values()), keys, seeds)
     notes = idle_notes(list(resolved.values()), swept) + engine_notes(identities, options.engine)

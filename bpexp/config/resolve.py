@@ -7,8 +7,8 @@ from bpexp.backprop.optimizers import OPTIMIZERS
 from bpexp.backprop.structure import Structure
 from bpexp.config.completion import complete, per_layer, require_suitable
 from bpexp.config.defaults import Defaults, defaults_for
+from bpexp.config.models import model_of, named_keys
 from bpexp.config.run_config import RunConfig
-from bpexp.config.sizes import model_of, named_keys
 from bpexp.data.info import DatasetInfo
 from bpexp.errors import InputError
 from bpexp.limits import MAX_BATCH_VALUES, MAX_DEPTH, MAX_WEIGHTS

@@ -6,12 +6,12 @@ from functools import cache, cached_property
 from bpexp.backprop.metrics import METRICS, Metric, RunMetric
 from bpexp.backprop.passes import Activate
 from bpexp.backprop.plugins import PLUGINS, Plugin
+from bpexp.config.models import model_of
 from bpexp.config.plugins.identity import Identity
 from bpexp.config.plugins.samples import Setup
 from bpexp.config.plugins.shipping import with_files
 from bpexp.config.plugins.validation import engine_notes
 from bpexp.config.request import Request
-from bpexp.config.sizes import model_of
 from bpexp.errors import InputError, unknown
 from bpexp.sweeps.previews import measured_values
 from bpexp.training.log_config import ALWAYS, BUILT_IN, BY_LAYER, LogConfig

@@ -8,8 +8,8 @@ from typing import Self
 
 from bpexp.backprop.structure import Structure
 from bpexp.config.keys import RunKeys, settings_in_force
+from bpexp.config.models import model_of, named_keys
 from bpexp.config.run_config import Run, RunConfig
-from bpexp.config.sizes import model_of, named_keys
 from bpexp.data.dataset import Dataset
 from bpexp.data.info import DatasetInfo
 from bpexp.sweeps.cost import GPU_SECONDS_A_LAYER, run_values, step_seconds

@@ -8,7 +8,7 @@ from typing import Any
 
 from bpexp.config.keys import Options
 from bpexp.config.plugins.validation import Validator
-from bpexp.config.request import Request, make_runs
+from bpexp.config.request import Request, make_request
 from bpexp.config.run_config import Run
 from bpexp.config.schema import Job, searched
 from bpexp.data.dataset import Dataset
@@ -82,7 +82,7 @@ class Session:
         return [(run, result) for run, result in self.results.items() if result.status == "failed"]
 
     def _request(self, jobs: Sequence[Job]) -> Request:
-        request = make_runs(jobs, self._validator, self._load)
+        request = make_request(jobs, self._validator, self._load)
         for data in request.datasets.values():
             self._display.note("\n".join(data.info.notes))
         for note in request.notes:

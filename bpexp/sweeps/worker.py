@@ -12,7 +12,7 @@ from typing import Self
 import torch
 
 from bpexp.checking.monitoring import CHECKS
-from bpexp.config.sizes import model_of, scales_by_channel
+from bpexp.config.models import model_of, scales_by_channel
 from bpexp.data.dataset import Dataset
 from bpexp.engine.threads import Threads
 from bpexp.training.devices import DTYPES, full_precision

@@ -2,7 +2,7 @@
 
 what trains:        network (one, as a user holds it), stack (many runs side by side), first_weights
 what it is fed:     device_dataset, batches
-how it is run:      scan (a function of typed state, for an engine), loop, seeding
+how it is run:      scan (a function of typed state, for an engine), loop
 what is measured:   evaluation, which calls scoring, compiled_metrics, run_metrics, diagnostics and self_check
 what steers a run:  stopping, callbacks, status
 what is handed on:  records, log_config, packing

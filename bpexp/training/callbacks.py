@@ -10,12 +10,12 @@ from torch import Tensor
 
 from bpexp.backprop.callbacks import CALLBACKS
 from bpexp.config.plugins.loading import describe
+from bpexp.config.plugins.seeding import Purpose, borrowed_generator, torch_seed
 from bpexp.errors import InputError
 from bpexp.settings import NOT_NEGATIVE
 from bpexp.training.arguments import as_tensor
 from bpexp.training.loop import TrainingLoop
 from bpexp.training.run_view import RunView, ScaledRows
-from bpexp.training.seeding import Purpose, borrowed_generator, torch_seed
 from bpexp.training.status import RunStatus
 from bpexp.training.stopping import KeptWeights
 

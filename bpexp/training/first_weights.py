@@ -14,8 +14,8 @@ from bpexp.backprop.model import Model
 from bpexp.backprop.parts import Tensors
 from bpexp.backprop.rules import RULES, Backprop
 from bpexp.backprop.structure import first_parameters, is_built_in
+from bpexp.config.plugins.seeding import Purpose, seeded_generator, torch_seed
 from bpexp.streams import Stream, generator
-from bpexp.training.seeding import Purpose, seeded_generator, torch_seed
 
 
 class Draw:

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from bpexp.backprop.metrics import METRICS
+from bpexp.config.models import model_of, scales_by_channel
 from bpexp.config.plugins.loading import describe
+from bpexp.config.plugins.seeding import Purpose, borrowed_generator, torch_seed
 from bpexp.config.run_config import Run
-from bpexp.config.sizes import model_of, scales_by_channel
 from bpexp.data.dataset import Dataset
 from bpexp.engine.stacked import Stacked
 from bpexp.errors import InputError
@@ -20,7 +21,6 @@ from bpexp.training.device_dataset import Carry, of_splits
 from bpexp.training.log_config import LogConfig
 from bpexp.training.loop import TrainingLoop
 from bpexp.training.run_view import RunView, ScaledRows
-from bpexp.training.seeding import Purpose, borrowed_generator, torch_seed
 from bpexp.training.stack import new_stack
 from bpexp.training.status import RunStatus
 

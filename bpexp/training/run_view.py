@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bpexp.backprop.parts import Tensors
 from bpexp.backprop.whole_step import true_shapes
-from bpexp.config.sizes import part_values
+from bpexp.config.models import part_values
 from bpexp.training.loop import TrainingLoop
 from bpexp.training.network import Network
 from bpexp.training.scan import map_tensors

@@ -16,6 +16,7 @@ from bpexp.backprop.parts import Tensors, first_tensor
 from bpexp.backprop.step import Descent, TrainState
 from bpexp.backprop.whole_step import WholeDescent, descent_for
 from bpexp.config.keys import RunKeys, settings_in_force
+from bpexp.config.plugins.seeding import Purpose, seeded_generator, torch_seed
 from bpexp.config.run_config import Run, RunConfig
 from bpexp.engine.choice import engine_for
 from bpexp.engine.loops import Engine
@@ -24,7 +25,6 @@ from bpexp.engine.threads import Threads
 from bpexp.training.devices import DTYPES, upload
 from bpexp.training.first_weights import first_weights
 from bpexp.training.scan import map_tensors
-from bpexp.training.seeding import Purpose, seeded_generator, torch_seed
 
 
 class Stack(NamedTuple):

@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 import torch
 
-from bpexp.config.sizes import model_of
+from bpexp.config.models import model_of
+from bpexp.config.plugins.seeding import seeded_generator, torch_seed
 from bpexp.data.dataset import Dataset, Split
 from bpexp.engine.loops import Engine
 from bpexp.training import device_dataset
@@ -19,7 +20,6 @@ from bpexp.training.evaluation import Evaluation
 from bpexp.training.loop import EpochChunk, TrainingLoop
 from bpexp.training.packing import Stored, pack, stored_optimizer, stored_params, unpack
 from bpexp.training.records import BY_SEED, Checks, Plan, Progress, State
-from bpexp.training.seeding import seeded_generator, torch_seed
 from bpexp.training.stack import new_stack
 
 LONG_EPOCH = 1.0  # seconds: a longer one is taken in pieces, with checkpoints between them

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import bpexp
 from bpexp.backprop.plugins import KINDS, PLUGINS
 from bpexp.config.compose import compose_jobs
-from bpexp.config.request import make_runs
+from bpexp.config.request import make_request
 from bpexp.sweeps.measuring import Measuring
 
 X = torch.randn(12, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
@@ -30,7 +30,7 @@ def test_there_is_one_of_every_kind_and_each_is_fit_to_train_and_compiles():
     assert {kind for kind, _ in PLUGINS} == set(KINDS)
     for plugin in PLUGINS.values():
         chosen = f"{KINDS[plugin.kind].key or 'metrics'}={plugin.name}"
-        Measuring(make_runs(compose_jobs([chosen, "engine=native"])), runs=1)  # raises if it isn't
+        Measuring(make_request(compose_jobs([chosen, "engine=native"])), runs=1)  # raises if it isn't
 
 
 def test_swish_and_rms_norm_are_torchs():

@@ -13,11 +13,11 @@ from bpexp import InputError
 from bpexp.config.compose import compose_jobs, to_job
 from bpexp.config.grammar import parse
 from bpexp.config.loader import CONF, own_hydra
-from bpexp.config.request import make_runs
+from bpexp.config.request import make_request
 
 
 def runs_of(*overrides):
-    return make_runs(compose_jobs(overrides))
+    return make_request(compose_jobs(overrides))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 
 import bpexp
 from bpexp.config.compose import compose_jobs
-from bpexp.config.request import make_runs
+from bpexp.config.request import make_request
 from bpexp.layers import Activate, Dense, Residual
 
 X = torch.randn(20, 4, generator=torch.Generator().manual_seed(0))
@@ -15,7 +15,7 @@ Y = torch.arange(20) % 3
 
 
 def request(overrides):
-    return make_runs(compose_jobs(overrides.split()))
+    return make_request(compose_jobs(overrides.split()))
 
 
 class Bilinear:
@@ -168,6 +168,24 @@ def test_a_layer_may_count_on_positive_inputs():
     net = bpexp.Network.from_layers([Dense(5), Activate("sigmoid"), Log(), Dense(3)], 4)
     first, _, last = bpexp.fit(net, X, Y, epochs=3)
     assert last < first
+
+
+def test_a_straight_through_layer_must_say_so(sweep):
+    class Binarize:
+        def forward(self, p, a):
+            return a + (a.sign() - a).detach(), None
+
+        def backward(self, p, saved, e):
+            return e, {}
+
+    model(Dense(8), Binarize())
+    with pytest.raises(bpexp.InputError, match="surrogate = True"):
+        request("model=mine")
+    Binarize.surrogate = True
+    assert sweep("model=mine epochs=2 engine=native").runs.status[0] == "done"
+    Binarize.backward = lambda self, p, saved, e: (2 * e, {})
+    with pytest.raises(bpexp.InputError, match="wrong ∂C/∂ of its input"):
+        request("model=mine")
 
 
 def test_a_note_names_the_keys_that_the_model_ignores():

@@ -17,7 +17,7 @@ from omegaconf import OmegaConf
 
 import bpexp
 from bpexp.config.compose import compose_jobs
-from bpexp.config.request import make_runs
+from bpexp.config.request import make_request
 from bpexp.sweeps.cluster import pack
 
 X = torch.randn(20, 4, generator=torch.Generator().manual_seed(0))
@@ -25,7 +25,7 @@ Y = torch.arange(20) % 3
 
 
 def run_id(overrides):
-    return make_runs(compose_jobs(overrides.split())).runs[0].id
+    return make_request(compose_jobs(overrides.split())).runs[0].id
 
 
 @dataclasses.dataclass(slots=True)
@@ -240,7 +240,7 @@ def test_a_path_counts_by_the_files_content(sweep, tmp_path, rate_from_a_file):
 
 def test_the_file_travels_with_the_plugin(tmp_path, rate_from_a_file):
     (path := tmp_path / "rate.txt").write_text("0.5")
-    request = make_runs(compose_jobs(["callback=rate", f"rate.file={path}"]))
+    request = make_request(compose_jobs(["callback=rate", f"rate.file={path}"]))
     sent = pack(request.plugins)
     path.unlink()
     (plugin,) = pickle.loads(sent)

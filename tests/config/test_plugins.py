@@ -9,7 +9,7 @@ from bpexp.backprop.activations import ACTIVATIONS
 from bpexp.backprop.plugins import PLUGINS
 from bpexp.config.compose import compose_jobs
 from bpexp.config.plugins.loading import load_plugins
-from bpexp.config.request import make_runs
+from bpexp.config.request import make_request
 
 TANH = """
 import torch
@@ -89,7 +89,7 @@ def test_a_fingerprint_follows_the_code_that_runs(tmp_path, edit, same):
     for text in (TANH, TANH.replace(*edit)):
         (tmp_path / "mine.py").write_text(text)
         load_plugins(tmp_path / "mine.py")
-        found.append(make_runs(compose_jobs(["activation=mine"])).runs[0].id)
+        found.append(make_request(compose_jobs(["activation=mine"])).runs[0].id)
     assert (found[0] == found[1]) == same
 
 

@@ -8,7 +8,7 @@ from pytest import approx
 
 import bpexp
 from bpexp.config.compose import compose_jobs
-from bpexp.config.request import make_runs
+from bpexp.config.request import make_request
 from bpexp.engine.interpreter import Interpreter
 from bpexp.sweeps import placement, worker
 
@@ -76,7 +76,7 @@ def test_the_callers_current_gpu_trains(sweep, simulated):
 def test_float64_counts_against_a_gpu():
     def prefers_gpu(dtype):
         grid = f"data=digits width=1024 depth=3 batch_size=128 seed=range(100) workers=4 dtype={dtype}"
-        return placement.gpu_is_faster(make_runs(compose_jobs(grid.split())))
+        return placement.gpu_is_faster(make_request(compose_jobs(grid.split())))
 
     assert prefers_gpu("float32")
     assert not prefers_gpu("float64")

@@ -53,9 +53,10 @@ def require_derivative(sample: Sample, claim: Derivative, results: Tensors) -> N
     right = dict(zip(point, gradients, strict=True))
     if sample.elementwise:
         _require_slopes(sample, claim, results, right, value)
-    else:
+        return
+    if not claim.surrogate:
         _confirm_gradients(sample, claim, right, value)
-        _require_gradients(sample, claim, results, right)
+    _require_gradients(sample, claim, results, right)
 
 
 def _difference(

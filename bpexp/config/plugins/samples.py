@@ -68,6 +68,8 @@ class Derivative:
     """What to say if it is wrong."""
     otherwise: str = ""
     """What to say if autograd can't follow the method."""
+    surrogate: bool = False
+    """Whether the method leads autograd away from its true slopes on purpose."""
 
 
 @dataclass(frozen=True)
@@ -473,7 +475,13 @@ def _layer(code: UserCode, slot: Slot, setup: Setup) -> Sample:
     if not isinstance(slot.layer, Norm) and not tried[0].isfinite().all():
         inputs["a"] = inputs["a"].sigmoid()
     gradients = {"∂C/∂ of its input": "a"} | {f"∂C/∂{name}": f"p.{name}" for name in slot.trained}
-    claim = Derivative("forward", lambda given: output(given) * given["e"], gradients)
+    claim = Derivative(
+        "forward",
+        lambda given: output(given) * given["e"],
+        gradients,
+        otherwise="If .detach() makes a straight-through gradient, set `surrogate = True` on the class.",
+        surrogate=getattr(code.part, "surrogate", False),
+    )
     by_row = ("a", "its prediction", "its output") if padded else ("a", "its prediction")
     return Sample(code, inputs, use, claim, facts, by_row)
 

@@ -2,11 +2,11 @@
 
 from bpexp.backprop.model import Model
 from bpexp.backprop.plugins import PLUGINS
+from bpexp.config.models import model_of
 from bpexp.config.plugins.released import is_released_fingerprint
 from bpexp.config.plugins.samples import Setup
 from bpexp.config.plugins.validation import fingerprint_of, plugins_of
 from bpexp.config.run_config import RunConfig
-from bpexp.config.sizes import model_of
 from bpexp.data.info import DatasetInfo
 from bpexp.errors import InputError
 

@@ -14,6 +14,7 @@ from bpexp.backprop.passes import Activate
 from bpexp.backprop.plugins import PLUGINS, Plugin
 from bpexp.backprop.structure import Structure
 from bpexp.config.keys import named_parts
+from bpexp.config.models import named_keys
 from bpexp.config.plugins.derivatives import WrongDerivative
 from bpexp.config.plugins.description import describe_values
 from bpexp.config.plugins.identity import Identity, declarations, identify
@@ -22,7 +23,6 @@ from bpexp.config.plugins.promises import require_promises
 from bpexp.config.plugins.samples import Sample, Setup, listed_layers, samples_of, users_slots
 from bpexp.config.plugins.seeding import borrowed_generator
 from bpexp.config.run_config import RunConfig
-from bpexp.config.sizes import named_keys
 from bpexp.errors import InputError
 
 _MOST_REMEMBERED = 256
@@ -35,7 +35,7 @@ class Validator:
     """A validator serves one command, and does each job once, so that ids hold still between rounds."""
 
     def __init__(self, wrong_derivatives_pass: bool = False) -> None:
-        """For `bpexp check` a wrong derivative isn't bad input: finding it is the purpose."""
+        """`bpexp check` lets wrong derivatives pass here, since it reports them itself."""
         self._wrong_derivatives_pass = wrong_derivatives_pass
         self._loaded: set[str] = set()
         self._validated: set[Hashable] = set()

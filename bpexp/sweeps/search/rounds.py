@@ -67,10 +67,10 @@ class Setting:
 
 
 class Search:
-    def __init__(self, jobs: Sequence[Job], make_runs: Callable[[Sequence[Job]], Request]) -> None:
+    def __init__(self, jobs: Sequence[Job], make_request: Callable[[Sequence[Job]], Request]) -> None:
         _require_alone(jobs)
-        self._make_runs = make_runs
-        at_defaults = make_runs([job | dict.fromkeys(searched(job)) for job in jobs])
+        self._make_request = make_request
+        at_defaults = make_request([job | dict.fromkeys(searched(job)) for job in jobs])
         self._swept = at_defaults.swept
         compares_rates = set(self._swept) <= {"lr", "seed"}
         within_a_setting = ("seed",) if compares_rates else ("seed", "lr")
@@ -133,7 +133,7 @@ class Search:
         all_jobs = [job for setting in self._settings for job in jobs[setting]]
         if not all_jobs:
             return replace(self._request, runs=[]), {}
-        request = self._make_runs(all_jobs)
+        request = self._make_request(all_jobs)
         self._rounds += 1
         self._tried.update(request.runs)
         runs = iter(request.runs)
