@@ -9,15 +9,7 @@ RUN_NAME = re.compile(r"(?P<label>.*),seed=\d+,(?P<id>r[0-9a-f]{12})")
 
 _ALWAYS = ("depth", "loss", "lr")
 # These may merely follow from other keys.
-_FOLLOWERS = (
-    "output",
-    "lr",
-    "batch_size",
-    "last_batch",
-    "epochs",
-    "data_id",
-    "plugins",
-)  # may follow other keys
+_FOLLOWERS = ("output", "lr", "batch_size", "last_batch", "epochs", "data_id", "plugins")
 _SHORT = {"weight_decay": "wd", "batch_size": "batch"}
 _MOST_BYTES = 64  # Windows allows a path 260 characters; with this, about 145 of them are inside the study
 

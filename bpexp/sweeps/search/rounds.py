@@ -90,6 +90,7 @@ class Search:
             settings[label].jobs[place] = job
         self._settings = list(settings.values())
 
+        self._stored: StoredStudy | None = None
         self._rounds = 0
         self._tried: set[Run] = set()
         self._rate_capped = False
@@ -139,9 +140,16 @@ class Search:
         runs = iter(request.runs)
         return request, {setting: [next(runs) for _ in jobs[setting]] for setting in self._settings}
 
+    def _study(self) -> StoredStudy:
+        """Return the study with all that has trained so far. Each stack is read once."""
+        if self._stored is None:
+            self._stored = StoredStudy(self._request.options.out)
+        self._stored.read_new_runs()
+        return self._stored
+
     def _read_results(self, runs: dict[Setting, list[Run]]) -> None:
         """Score the settings as the verdict would."""
-        study = StoredStudy(self._request.options.out)
+        study = self._study()
         tasks = read_tasks(study, rows_by_id(study, [run.id for run in self._request.runs]))
         scored = {run.id: run for task in tasks.values() for run in task.runs}
         for setting in self._settings:
@@ -175,7 +183,7 @@ class Search:
 
     def _follow(self, scouts: dict[Setting, list[Run]]) -> bool:
         """Give all seeds the epochs and the rate with which a scout did better. Returns whether one did."""
-        study = StoredStudy(self._request.options.out)
+        study = self._study()
         needed: dict[str, int] = {}
         better: list[tuple[Setting, Run]] = []
         for setting, runs in scouts.items():
