@@ -65,6 +65,8 @@ def on_winners(findings: Findings, pairs: Group, most: int) -> Iterator[str]:
         contexts = frozenset(describe(pair.arm.context) for pair in group)
         claims[_name(group[0].ranked[0]), contexts] += group
     groups = sorted(claims.values(), key=len, reverse=True)
+    if len(groups) == most + 1:  # saying it takes no more room than counting it
+        most += 1
     for group in groups[:most]:
         yield _lead(findings, group, one_pair) + "."
     if unlisted := sum(map(len, groups[most:])):
@@ -257,7 +259,8 @@ def _everywhere(findings: Findings, quantifier: str) -> str:
     keys = findings.grid.context
     if not keys:
         return f"in {quantifier} pair"
-    return f"at {quantifier} {keys[0]}" if len(keys) == 1 else f"in {quantifier} setting"
+    is_noun = len(keys) == 1 and "." not in keys[0]
+    return f"at {quantifier} {keys[0]}" if is_noun else f"in {quantifier} setting"
 
 
 def _as_said(pair: Difference) -> Estimate:

@@ -85,11 +85,17 @@ def deviation(values: Sequence[float]) -> float:
 def turning_points(values: Sequence[float] | np.ndarray) -> list[int]:
     """Return the places of the peaks and troughs of a curve that both rises and falls, and else none."""
     curve = np.asarray(values)
-    places = set()
+    least = TURN * np.ptp(curve)
+    found = set()
     for signed in (curve, -curve):
         rises = signed - np.minimum.accumulate(signed)
-        if not rises.max() > TURN * np.ptp(curve):
+        if not rises.max() > least:
             return []
         top = int(rises.argmax())
-        places |= {int(signed[:top].argmin()), top}
-    return sorted(places - {0, len(curve) - 1})
+        found |= {int(signed[:top].argmin()), top}
+    places = sorted(found)
+    if abs(curve[places[0]] - curve[0]) <= least:  # it is the start, or no different from it
+        places.pop(0)
+    if abs(curve[places[-1]] - curve[-1]) <= least:
+        places.pop()
+    return places

@@ -150,6 +150,7 @@ def test_a_speed_that_says_nothing_has_no_figures(dictated, times, words):
         ([5, 1, 9, 2], [1, 2]),
         ([1, 8, 3, 9], [1, 2]),
         ([2, 2], []),
+        ([4.1, 4, 7, 3, 3.1], [2]),
     ],
 )
 def test_turning_points(curve, turns):
