@@ -11,19 +11,19 @@ import bpexp
 GRID = "depth=1,2 seed=0,1 epochs=3"
 
 PICKY = """
-import os
+from pathlib import Path
 import bpexp
 
 @bpexp.rule("picky")
 class Picky:
     def send_back(self, W, delta, feedback):
-        if W.abs().max() > 1e4 and "PICKY_FIXED" not in os.environ:
+        if W.abs().max() > 1e4 and not Path(__file__).with_name("fixed").exists():
             raise ArithmeticError("these weights are too large")
         return W.mT @ delta
 """
 
 
-def test_one_run_raises_and_the_others_finish(folder, other, tmp_path, command, monkeypatch, trained):
+def test_one_run_raises_and_the_others_finish(folder, other, tmp_path, command, trained):
     (tmp_path / "picky.py").write_text(PICKY)
     settings = f"plugins=[{tmp_path / 'picky.py'}] rule=picky depth=1,2 epochs=3 dtype=float64"
     status, output = command(folder, f"{settings} lr=0.1,0.2,0.3,1e6 workers=2").finish()
@@ -41,7 +41,7 @@ def test_one_run_raises_and_the_others_finish(folder, other, tmp_path, command, 
     assert {key for key, _ in folder.curves()} - failed == other.rows().keys()
 
     trained.clear()
-    monkeypatch.setenv("PICKY_FIXED", "1")
+    (tmp_path / "fixed").touch()  # a change that is no part of the plug-in's identity
     study = folder.sweep(f"{settings} lr=0.1,0.2,0.3,1e6")
     assert {key for ids, _ in trained for key in ids} == failed
     assert "failed" not in set(study.runs["status"])

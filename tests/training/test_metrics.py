@@ -158,7 +158,7 @@ def test_any_is_compared_and_plotted(sweep):
     assert study.compare(metric="activation_std/layer_1").key == "activation"
     for name in ("nll", "sharpness", "activation_mean"):
         assert list(study.plot(name).axes[0].lines[0].get_xdata()) == [0, 1, 4, 6]
-    with pytest.raises(bpexp.InputError, match=r"Repeat the sweep with 'metrics=\[ece\]'"):
+    with pytest.raises(bpexp.InputError, match=r'Repeat the sweep with "metrics=\[ece\]"'):
         sweep(SMALL).compare(metric="ece")
 
 

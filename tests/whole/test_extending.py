@@ -33,9 +33,30 @@ class Centred(Norm):
     def backward(self, p, saved, e):
         return e - e.mean(UNITS, keepdim=True), {"offset": e.sum(ROWS, keepdim=True)}
 """
-TWINS = """
+REFERENCES = """
 OPTIMIZERS["adagrad"] = lambda s: ("Adagrad", {"eps": s["softness"]})
-NORMS["centred"] = lambda p, z, s: (p.offset + z - z.mean(UNITS, keepdim=True), {}), UNITS
+
+
+class Centring(nn.Module):
+    def __init__(self, offset):
+        super().__init__()
+        self.offset = nn.Parameter(offset.flatten().clone())
+
+    def forward(self, z):
+        return z - z.mean(-1, keepdim=True) + self.offset
+
+
+class Centred(Norm):
+    axis = UNITS
+
+    def forward(self, p, a):
+        return p.offset + a - a.mean(UNITS, keepdim=True)
+
+    def module(self, p):
+        return Centring(p["offset"])
+
+
+LAYERS[layers.Centred] = Centred
 """
 KEY = '    novelty: float = setting(0.5, FRACTION, "a key of a later release")\n'
 
@@ -64,11 +85,11 @@ def extended(tmp_path_factory):
     for file, text in (
         ("backprop/optimizers", OPTIMIZER),
         ("backprop/layers", LAYER),
-        ("checking/twins", TWINS),
+        ("training/torch_reference", REFERENCES),
     ):
         with (folder / "bpexp" / f"{file}.py").open("a", encoding="utf-8") as source:
             source.write(text)
-    keys, before = folder / "bpexp" / "keys.py", "    seed: int = setting("
+    keys, before = folder / "bpexp" / "config" / "keys.py", "    seed: int = setting("
     keys.write_text(keys.read_text("utf-8").replace(before, KEY + before), "utf-8")
 
     shutil.copytree(RELEASED, folder / "released")
