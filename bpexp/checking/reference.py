@@ -118,9 +118,9 @@ def layer_output(problem: Problem, place: int, a: Tensor, rounding: Rounding = E
             return activate(problem, layer.layer.name, a, rounding)
         case torch_reference.Norm() if problem.norm_form:
             n = p.gain * problem.norm_form.normalise(a, layer.axis) + p.offset
-            return rounding.norm(n, a, layer.axis, p.gain)
+            return rounding.norm(n, a, layer.axis, p.get("gain", 1))
         case torch_reference.Norm():
-            return rounding.norm(layer.forward(p, a), a, layer.axis, p.gain)
+            return rounding.norm(layer.forward(p, a), a, layer.axis, p.get("gain", 1))
         case torch_reference.UsersLayer():
             return rounding.plugin(partial(layer.forward, p), a)
         case _:
