@@ -57,7 +57,7 @@ def test_the_folder_keeps_the_files_used_last_and_whatever_is_not_ours(tmp_path,
     os.utime(tmp_path / "notes.txt", (0, 0))
     names = [f"k{i:040x}" for i in range(40)]
     for i, name in enumerate(names):
-        cache.write(name, b"code")
+        cache.write([name], b"code")
         os.utime(tmp_path / name, (i, i))
         assert cache.read(names[0]) == b"code"
     kept = {path.name for path in tmp_path.iterdir()}

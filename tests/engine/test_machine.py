@@ -39,6 +39,12 @@ def test_cached_code_is_not_compiled_again(cache, monkeypatch):
     assert answer() == 7
 
 
+def test_functions_that_were_compiled_together_are_found_alone(cache, monkeypatch):
+    Machine(instruction_set()).addresses([SEVEN.replace("7", "8"), SEVEN])
+    monkeypatch.delattr(Machine, "object_code")
+    assert answer() == 7
+
+
 @pytest.mark.parametrize(
     "damage", [lambda code: b"", lambda code: code[:99], lambda code: code.replace(b"\7", b"\6")]
 )

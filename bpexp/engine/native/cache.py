@@ -5,13 +5,14 @@ import itertools
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-MOST_FILES = 4000  # of about 4 kB each
-_WRITES_BETWEEN_PRUNINGS = 200
+MOST_FILES = 4000  # one for each kernel, which takes about 2 kB
+_WRITES_BETWEEN_PRUNINGS = 50
 _DIGEST_BYTES = 32
 _OUR_NAMES = re.compile("k[0-9a-f]{40}")
 
@@ -30,22 +31,25 @@ def read(name: str) -> bytes | None:
     except OSError:
         return None
     digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-    if digest != _digest(name, code):
+    if digest != hashlib.sha256(code).digest():
         return None
     with suppress(OSError):
         os.utime(path)
     return code
 
 
-def write(name: str, code: bytes) -> None:
-    """Store the code whole or not at all, whoever else is writing it."""
+def write(names: Sequence[str], code: bytes) -> None:
+    """Store code under the name of each function in it, whole or not at all, whoever else is writing it."""
     with suppress(OSError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder(), delete=False) as file:
-            file.write(_digest(name, code) + code)
-        Path(file.name).replace(folder() / name)
+            file.write(hashlib.sha256(code).digest() + code)
+        first = Path(file.name).replace(folder() / names[0])
         if next(_writes) % _WRITES_BETWEEN_PRUNINGS == 0:
             _prune()
+        for name in names[1:]:
+            (folder() / name).unlink(missing_ok=True)
+            os.link(first, folder() / name)
 
 
 def _prune() -> None:
@@ -55,7 +59,3 @@ def _prune() -> None:
         files.sort(key=lambda entry: entry.stat().st_mtime)
         for entry in files[: -MOST_FILES // 2]:
             Path(entry.path).unlink(missing_ok=True)
-
-
-def _digest(name: str, code: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + code).digest()

@@ -11,7 +11,6 @@ Code is never unloaded, so only so many exact versions are made.
 
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import NamedTuple
 
@@ -21,9 +20,9 @@ from bpexp.engine.native.machine import Machine
 from bpexp.engine.native.tiling import exact_tiling, general_tiling, work
 
 # In multiply-adds: the work from which a version saves more time than it takes to compile.
-_WORTH_OPTIMISING = 60_000_000
+_WORTH_OPTIMISING = 150_000_000
 _WORTH_AN_EXACT_VERSION = 600_000_000
-_MOST_EXACT_VERSIONS = 2000  # each takes two of the 65,000 memory mappings that Linux allows a process
+_MOST_EXACT_VERSIONS = 2000  # each may take two of the 65,000 memory mappings that Linux allows a process
 _MOST_SIZES_TALLIED = 10_000
 
 
@@ -42,7 +41,7 @@ class Compiled(NamedTuple):
 class Library:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._addresses: dict[Version, Future[int]] = {}
+        self._addresses: dict[Version, int] = {}
         self._exact: set[Version] = set()
         self._work_by_size = Counter[Version]()
         self._general_work = Counter[Kernel]()
@@ -50,16 +49,17 @@ class Library:
     def compile(self, launches: Sequence[Launch], times: int) -> list[Compiled]:
         """Find code for launches that will each be made about so many times."""
         versions = self._choose(launches, times)
-        with ThreadPoolExecutor(1) as llvm:  # it compiles one kernel while the next is being written
-            for version in versions:
-                if version not in self._addresses:
-                    text = emit(version.kernel, version.sizes)
-                    self._addresses[version] = llvm.submit(self._machine.address, text, version.optimised)
+        new = [version for version in dict.fromkeys(versions) if version not in self._addresses]
+        for optimised in (False, True):
+            together = [version for version in new if version.optimised == optimised]
+            if together:
+                texts = [emit(version.kernel, version.sizes) for version in together]
+                self._addresses.update(zip(together, self._machine.addresses(texts, optimised), strict=True))
         compiled = []
         for launch, version in zip(launches, versions, strict=True):
             kernel, sizes = launch.kernel, launch.sizes
             tiling = exact_tiling(kernel, sizes) if version.sizes else general_tiling(kernel)
-            compiled.append(Compiled(self._addresses[version].result(), tiling.parts(sizes)))
+            compiled.append(Compiled(self._addresses[version], tiling.parts(sizes)))
         return compiled
 
     def _choose(self, launches: Sequence[Launch], times: int) -> list[Version]:

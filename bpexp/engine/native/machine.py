@@ -3,6 +3,7 @@
 import hashlib
 import os
 import threading
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -67,26 +68,40 @@ def supported() -> list[str]:
 class Machine:
     def __init__(self, instructions: InstructionSet) -> None:
         self.instructions = instructions
-        self._addresses: dict[str, int] = {}
         self._system = llvm.get_process_triple().partition("-")[2]
 
-    def address(self, text: str, optimised: bool = True) -> int:
-        """Load the function `entry_point` of `text`, for as long as the process lasts.
+    def addresses(self, texts: Sequence[str], optimised: bool = True) -> list[int]:
+        """Load the function `entry_point` of each text, for as long as the process lasts.
 
-        If not `optimised` it compiles in a third of the time, and runs slower to the same bits.
+        If not `optimised` they compile in a third of the time, and run slower to the same bits.
         """
-        about = llvmlite.__version__, self._system, self.instructions, optimised, text
-        name = "k" + hashlib.sha256(repr(about).encode()).hexdigest()[:40]
+        names = [self._name(text, optimised) for text in texts]
         with _compiling:
-            if name not in self._addresses:
-                code = kernel_cache.read(name)
-                if code is None:
-                    code = self.object_code(text.replace("@entry_point", f"@{name}"), optimised)
-                    kernel_cache.write(name, code)
-                self._loader.add_object_file(llvm.ObjectFileRef.from_data(code))
-                self._loader.finalize_object()
-                self._addresses[name] = self._loader.get_function_address(name)
-            return self._addresses[name]
+            missing = {}
+            for name, text in zip(names, texts, strict=True):
+                if not self._is_loaded(name) and (code := kernel_cache.read(name)):
+                    self._load(code)
+                if not self._is_loaded(name):
+                    missing[name] = text.replace("@entry_point", f"@{name}")
+            if missing:  # together, since a third of a small function's time goes into starting LLVM's passes
+                code = self.object_code(_one_module(missing.values()), optimised)
+                kernel_cache.write(list(missing), code)
+                self._load(code)
+            return [self._loader.get_function_address(name) for name in names]
+
+    def address(self, text: str) -> int:
+        return self.addresses([text])[0]
+
+    def _name(self, text: str, optimised: bool) -> str:
+        about = llvmlite.__version__, self._system, self.instructions, optimised, text
+        return "k" + hashlib.sha256(repr(about).encode()).hexdigest()[:40]
+
+    def _is_loaded(self, name: str) -> bool:
+        return self._loader.get_function_address(name) != 0
+
+    def _load(self, code: bytes) -> None:
+        self._loader.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._loader.finalize_object()
 
     def object_code(self, text: str, optimised: bool = True) -> bytes:
         with llvm.parse_assembly(text) as module:
@@ -114,3 +129,10 @@ class Machine:
 
 
 machine_for = cache(Machine)
+
+
+def _one_module(texts: Iterable[str]) -> str:
+    """Join functions, and declare only once what several of them call."""
+    lines = "\n".join(texts).splitlines()
+    declarations = {line for line in lines if line.startswith("declare ")}
+    return "\n".join([line for line in lines if line not in declarations] + sorted(declarations))
