@@ -17,7 +17,7 @@ SETTINGS: dict[str, dict[str, Any]] = {"defaults": {}, "batch_size=32": {"batch_
 
 
 def seconds(model: Any, x: np.ndarray, y: np.ndarray) -> float:
-    """The median of several fits, after one that compiles."""
+    """Return the median of several fits, after one that compiles."""
     times = []
     for _ in range(1 + REPEATS):
         start = time.perf_counter()
@@ -33,7 +33,7 @@ def main() -> None:
     for name, settings in SETTINGS.items():
         for dtype in ("float64", "float32"):
             models = [
-                each(random_state=0, **settings) for each in (neural_network.MLPClassifier, MLPClassifier)
+                kind(random_state=0, **settings) for kind in (neural_network.MLPClassifier, MLPClassifier)
             ]
             theirs, ours = (seconds(model, (pixels / 16).astype(dtype), y) for model in models)
             epochs = ", ".join(str(model.n_iter_) for model in models)

@@ -23,7 +23,7 @@ class Hardware:
 
 
 def cores() -> list[int]:
-    """The cores that this process may use."""
+    """List the cores that this process may use."""
     return sorted(os.sched_getaffinity(0))
 
 

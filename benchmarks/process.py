@@ -41,7 +41,9 @@ def call(function: str, argument: object, folder: Path, timeout: float, env: dic
             stdout=subprocess.DEVNULL,
             stderr=stderr,
         )
-    root, samples, ended = psutil.Process(process.pid), [0], Event()
+    root = psutil.Process(process.pid)
+    samples = [0]
+    ended = Event()
     Thread(target=_sample_memory, args=(root, samples, ended), daemon=True).start()
     try:
         status = process.wait(timeout)
@@ -71,7 +73,8 @@ def _sample_memory(process: psutil.Process, samples: list[int], ended: Event) ->
     """Record the tree's proportional set size, which counts a page shared by forked workers once."""
     pause = 0.1
     while not ended.wait(pause):
-        start, total = thread_time(), 0
+        start = thread_time()
+        total = 0
         for member in _tree(process):
             with suppress(psutil.Error):
                 total += member.memory_full_info().pss
