@@ -140,7 +140,11 @@ def _cell(value: float | None, template: str, unit: float = 1.0) -> str:
 
 def _table(rows: list[dict[str, str]]) -> str:
     """Write a Markdown table that also lines up as text. Empty columns are left out."""
-    columns = [[title, *(row[title] for row in rows)] for title in rows[0] if any(row[title] for row in rows)]
+    columns = []
+    for title in rows[0]:
+        cells = [row[title] for row in rows]
+        if any(cells):
+            columns.append([title, *cells])
     widths = [max(map(len, column)) for column in columns]
     header, *body = ([*map(str.ljust, line, widths)] for line in zip(*columns, strict=True))
     return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["-" * w for w in widths], *body])

@@ -15,7 +15,8 @@ def measure(job: Job) -> Timing:
 
 def _capture(step: Step, grid: Grid) -> Step:
     # With shares of zero the gradient is zero, so the warm-up that capture needs leaves the weights alone.
-    static_rows, static_shares = grid.batches[0, 0].clone(), torch.zeros_like(grid.shares[0])
+    static_rows = grid.batches[0, 0].clone()
+    static_shares = torch.zeros_like(grid.shares[0])
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):

@@ -116,7 +116,7 @@ def _convolved(conv: Convolution, image: Array, weight: Array) -> Array:
 
 
 def _pooled(image: Array, size: int) -> Array:
-    """A maximum over two new axes has a faster gradient than `reduce_window`."""
+    """Take a maximum over two new axes, whose gradient is faster than `reduce_window`'s."""
     if size == 1:
         return image
     rows, height, width, channels = image.shape
@@ -125,7 +125,7 @@ def _pooled(image: Array, size: int) -> Array:
 
 @jax.custom_jvp
 def _softplus(z: Array) -> Array:
-    """Its derivative is given as the sigmoid, so that a training step computes no logarithm."""
+    """Compute softplus with the sigmoid as its derivative, so that a step takes no logarithm."""
     return jax.nn.softplus(z)
 
 

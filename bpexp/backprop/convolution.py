@@ -149,9 +149,10 @@ class Windows:
         axes = tuple(range(1, len(self._shape)))
         image = np.arange(math.prod(self._shape), dtype=np.int64).reshape(self._shape)
         image = np.pad(image, [(0, 0)] + [self._padding] * len(axes), constant_values=-1)
-        everywhere = np.lib.stride_tricks.sliding_window_view(image, [self._kernel] * len(axes), axes)
-        strided = everywhere[(slice(None), *[slice(None, None, self._stride)] * len(axes))]
-        return strided.reshape(len(image), self.count, -1).swapaxes(1, 2).copy()
+        patches = torch.from_numpy(image)
+        for axis in axes:  # each gains a new last axis, along the kernel
+            patches = patches.unfold(axis, self._kernel, self._stride)
+        return patches.reshape(len(image), self.count, -1).mT.contiguous().numpy()
 
     @cached_property
     def _copies(self) -> np.ndarray:

@@ -164,7 +164,7 @@ class Code:
     def branch(
         self, condition: str, then: Callable[[], object], otherwise: Callable[[], object] = lambda: None
     ) -> None:
-        yes, no, end = self._label(), self._label(), self._label()
+        yes, no, end = (self._label() for _ in range(3))
         self.lines.append(f"br i1 {condition}, label %{yes}, label %{no}")
         known = self._known
         for label, body in ((yes, then), (no, otherwise)):
@@ -177,7 +177,8 @@ class Code:
 
     def repeat(self, body: Callable[[], str]) -> None:
         """Repeat `body` until it gives false."""
-        top, end = self._label(), self._label()
+        top = self._label()
+        end = self._label()
         self.lines.append(f"br label %{top}")
         self._enter(top)
         known = dict(self._known)
@@ -218,6 +219,8 @@ class Code:
 
 @dataclass(frozen=True, eq=False)
 class Vector:
+    """A value in the IR, with a number in each lane. Its operators write instructions."""
+
     code: Code
     name: str
     kind: str
@@ -255,7 +258,7 @@ class Vector:
         return self.new(f"call {self.type} {function}({', '.join(map(str, args))})")
 
     def fma(self, factor: "Vector | float", term: "Vector | float") -> "Vector":
-        """self · factor + term, rounded once."""
+        """Compute self · factor + term, rounded once."""
         return self.intrinsic("fma", factor, term)
 
     def shuffle(self, other: "Vector", lanes: Sequence[int]) -> "Vector":

@@ -254,7 +254,7 @@ class _Writer:
     def _chain(
         self, cursors: list[_Cursor], spots: list[Spot], first: float, link: Callable[..., Vector]
     ) -> list[Vector]:
-        """For each spot, do `total = link(total, *operands)` along the inner loop, in order."""
+        """Do `total = link(total, *operands)` for each spot, along the inner loop and in order."""
         code, terms = self.code, self.lengths["inner"]
         is_long_product = len(cursors) == 2 and isinstance(terms, int) and terms > 16
         unroll = 2 if is_long_product and int(terms) % 2 == 0 else 1

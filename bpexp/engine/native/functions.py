@@ -39,7 +39,7 @@ PI_PARTS = (math.pi, 1.2246467991473532e-16, -2.9947698097183397e-33)
 
 
 def maximum(a: Vector, b: Vector | float) -> Vector:
-    """NaN if either is, as in torch. With a constant b this is one instruction."""
+    """Give NaN if either is NaN, as torch does. With a constant b this is one instruction."""
     return _extreme("ogt", a, a.like(b))
 
 
@@ -49,15 +49,12 @@ def minimum(a: Vector, b: Vector | float) -> Vector:
 
 def _extreme(test: str, a: Vector, b: Vector) -> Vector:
     chosen = b.where(b.compare(test, a), a)
-    return (
-        chosen
-        if b.name.startswith("splat") and "0x7ff8" not in b.name
-        else chosen.where(b.compare("ord", b), b)
-    )
+    is_a_known_number = b.name.startswith("splat") and "0x7ff8" not in b.name
+    return chosen if is_a_known_number else chosen.where(b.compare("ord", b), b)
 
 
 def polynomial(x: Vector, coefficients: Iterable[float]) -> Vector:
-    """From the constant term up."""
+    """Evaluate by Horner's rule. The coefficients go from the constant term up."""
     *lower, highest = coefficients
     total = x.like(highest)
     for coefficient in reversed(lower):
@@ -66,7 +63,7 @@ def polynomial(x: Vector, coefficients: Iterable[float]) -> Vector:
 
 
 def _reduced(x: Vector, sign: int = 1) -> tuple[Vector, Vector]:
-    """r and 2ⁿ⁻¹, where x = sign · n ln 2 + r. 2ⁿ itself may overflow where the result doesn't."""
+    """Return r and 2ⁿ⁻¹, where x = sign · n ln 2 + r. 2ⁿ itself may overflow where the result doesn't."""
     p = PRECISIONS[x.kind]
     low, high = sorted(sign * n * LN2 for n in (0.9 - p.bias, p.bias + 1.4))
     r = x = minimum(maximum(x, low), high)
@@ -113,7 +110,7 @@ def log1p(x: Vector) -> Vector:
 
 
 def _log(x: Vector, less_one: Vector | None) -> Vector:
-    """x = 2ⁿ (1 + f) with f near 0, and log(1 + f) = 2 artanh s, where s = f / (2 + f)."""
+    """Write x = 2ⁿ (1 + f) with f near 0. Then log(1 + f) = 2 artanh s, where s = f / (2 + f)."""
     p = PRECISIONS[x.kind]
     bits = x.convert("bitcast", p.integer)
     exponent = bits.binary("sub", p.root_half).binary("ashr", p.mantissa)
@@ -127,9 +124,10 @@ def _log(x: Vector, less_one: Vector | None) -> Vector:
 
 
 def erf(x: Vector) -> Vector:
-    """2 / √π · x exp(−x²) Σ (2x²)ᵏ / (2k + 1)!!, whose terms never cancel."""
+    """Sum 2 / √π · x exp(−x²) Σ (2x²)ᵏ / (2k + 1)!!, whose terms never cancel."""
     p = PRECISIONS[x.kind]
-    size, scale = minimum(abs(x), p.erf_limit), 32  # the scale keeps the coefficients within float32's range
+    size = minimum(abs(x), p.erf_limit)
+    scale = 32  # which keeps the coefficients within float32's range
     terms = (Fraction((2 * scale) ** k, math.prod(range(1, 2 * k + 2, 2))) for k in range(p.erf_terms))
     square = size * size
     total = polynomial(square * (1 / scale), map(float, terms)) * exp(-square)
@@ -137,14 +135,15 @@ def erf(x: Vector) -> Vector:
 
 
 def _wave(x: Vector, offset: float) -> Vector:
-    """sin(x + offset · π), in float64. It is exact up to |x| = 1e15, where a float32 is 6e7 from the next."""
+    """Compute sin(x + offset · π) in float64, which is exact up to |x| = 1e15."""
     r = wide = cast(x, "double")
     n = wide.fma(1 / math.pi, offset).intrinsic("roundeven")
     for part in PI_PARTS:
         r = (n - offset).fma(-part, r)
     r = minimum(maximum(r, -2), 2)
     value = r * polynomial(r * r, ((-1) ** k / math.factorial(2 * k + 1) for k in range(12)))
-    return cast(value.where(((n * 0.5).intrinsic("floor") * 2).compare("oeq", n), -value), x.kind)
+    is_even = ((n * 0.5).intrinsic("floor") * 2).compare("oeq", n)
+    return cast(value.where(is_even, -value), x.kind)
 
 
 def sign(x: Vector) -> Vector:

@@ -70,7 +70,12 @@ def allocate(layout: MemoryLayout, groups: list[Group], lanes: int) -> Memory:
 
 
 def _last_reads(groups: list[Group]) -> dict[Node, int]:
-    return {read: i for i, group in enumerate(groups) for node in group.nodes for read in reads(node)}
+    """Find the last group that reads each node."""
+    last = {}
+    for i, group in enumerate(groups):
+        for node in group.nodes:
+            last.update(dict.fromkeys(reads(node), i))
+    return last
 
 
 def _reads_out_of_order(group: Group, old: Node) -> bool:
