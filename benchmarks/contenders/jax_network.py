@@ -29,7 +29,7 @@ class State(NamedTuple):
     mean: Layers
     square: Layers
     """The optimizer's memories. What it doesn't use is compiled away."""
-    count: Array
+    steps: Array
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Network:
         noise = None
         if workload.dropout:
             size = len(state.layers) - 1, workload.width, workload.batch_size
-            noise = jax.random.uniform(jax.random.fold_in(key, state.count), size)
+            noise = jax.random.uniform(jax.random.fold_in(key, state.steps), size)
 
         def loss(layers: Layers) -> Array:
             z = _forward(workload, self.shape, layers, x, noise)
@@ -63,10 +63,10 @@ class Network:
         if workload.optimizer == "sam":
             norm = jnp.sqrt(sum((g * g).sum() for g in jax.tree.leaves(grads)))
             grads = jax.grad(loss)(jax.tree.map(lambda w, g: w + _SAM_RADIUS / norm * g, state.layers, grads))
-        update = partial(_update, workload.optimizer, run.rates, state.count + 1)
+        update = partial(_update, workload.optimizer, run.rates, state.steps + 1)
         updated = jax.tree.map(update, state.layers, grads, state.mean, state.square)
         layers, mean, square = jax.tree.transpose(jax.tree.structure(state.layers), None, updated)
-        return State(layers, mean, square, state.count + 1)
+        return State(layers, mean, square, state.steps + 1)
 
     def score(self, run: Grid, layers: Layers, x: Array, y: Array) -> tuple[Array, Array]:
         """Return the mean loss and the accuracy."""

@@ -47,9 +47,10 @@ def _train_run(network: Network, run: Grid, weights: list[Array], key: Array) ->
         state, _ = jax.lax.scan(step, state, (batches, run.shares))
         return state, network.score(run, state.layers, *val)
 
-    state, (val_loss, val_accuracy) = jax.lax.scan(epoch, network.first_state(weights), run.batches)
+    curves: tuple[Array, Array]
+    state, curves = jax.lax.scan(epoch, network.first_state(weights), run.batches)
     _, test_accuracy = network.score(run, state.layers, *rows_of(run, run.test))
-    return val_loss, val_accuracy, test_accuracy
+    return *curves, test_accuracy
 
 
 def _train(job: Job, share: Share) -> tuple[list[Result], Timing]:

@@ -40,7 +40,7 @@ def _train_share(job: Job, share: Share, mapped: bool) -> tuple[list[Result], Ti
     trainer = _Trainer(Network(workload, dataset.info.shape), mapped)
     together = [np.array(share.settings)] if mapped else share.settings
     compiling = 0.0
-    results = []
+    results: list[Result] = []
     for depth in share.depths:
         for place, seed in enumerate(share.seeds):
             weights = initial_weights(workload, dataset.info, depth, seed)
@@ -53,7 +53,8 @@ def _train_share(job: Job, share: Share, mapped: bool) -> tuple[list[Result], Ti
                     compiling += compile_clock()
                 scores = trainer.train(run, weights).reshape(3, -1).T.tolist()
                 for setting, of_run in zip(np.ravel(settings), scores, strict=True):
-                    results.append(Result(depth, *workload.settings[setting], seed, *of_run))
+                    loss, lr = workload.settings[setting]
+                    results.append(Result(depth, loss, lr, seed, *of_run))
     return results, Timing(clock(), compiling=compiling)
 
 

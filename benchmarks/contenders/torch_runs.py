@@ -52,8 +52,8 @@ def _network(workload: Workload, shape: tuple[int, ...], weights: list[np.ndarra
             modules.append(make_pool(conv.pool))
         channels = conv.channels
     modules.append(nn.Flatten())
-    for weight in weights[len(workload.convolutions) :]:
-        modules += [nn.Linear(weight.shape[1], weight.shape[0]), nn.ReLU(True)]
+    for first in weights[len(workload.convolutions) :]:
+        modules += [nn.Linear(first.shape[1], first.shape[0]), nn.ReLU(True)]
     network = nn.Sequential(*modules[:-1])
     parameters = list(network.parameters())
     for weight, bias, first in zip(parameters[::2], parameters[1::2], weights, strict=True):

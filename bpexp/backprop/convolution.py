@@ -134,13 +134,14 @@ class Windows:
     def to_pixels(self, values: Tensor) -> Tensor:
         """Give each pixel the value [C · P, rows] of its window, where windows don't overlap."""
         (copy,) = self._copies
-        channel, _, position = np.unravel_index(copy.clip(0), self._pixels.shape)
+        channel = copy // self._pixels[0].size
+        position = copy % self.count
         return gather(values, np.where(copy < 0, -1, channel * self.count + position))
 
     def places(self, like: Tensor) -> Tensor:
         """Return each pixel's place in its window, as a column."""
         (copy,) = self._copies
-        _, place, _ = np.unravel_index(copy.clip(0), self._pixels.shape)
+        place = copy // self.count % self._pixels.shape[1]
         return _constant(place.tobytes(), like.device).to(like.dtype).unsqueeze(1)
 
     @cached_property

@@ -13,15 +13,15 @@ from benchmarks.job import Job
 from benchmarks.process import Crash, call
 from benchmarks.race import CONTENDERS
 from benchmarks.results import Result, read_results, tuned_accuracy
-from benchmarks.workloads import IRIS
+from benchmarks.workloads import IRIS, LENET, Convolution, drawn
 from bpexp.data.load import load
 from bpexp.data.options import DataOptions
 
 SMALL = replace(IRIS, depths=(1, 2), rates=(0.3, 1.0), seeds=2, epochs=3)  # its last batch is a short one
 
 
-def train(name, folder):
-    job = Job(SMALL, DataOptions(name="iris"), "cpu", folder / "study")
+def train(name, folder, workload=SMALL):
+    job = Job(workload, DataOptions(name=workload.data), "cpu", folder / "study")
     function = f"benchmarks.contenders.{CONTENDERS[name].function}"
     call(function, job, folder, timeout=300, env={"OMP_NUM_THREADS": "1"})
     return {result[:4]: result[4:] for result in read_results(job.out)}
@@ -40,6 +40,20 @@ def test_a_peer_ends_where_autograd_does(name, runs, autograd, tmp_path):
     assert len(results) == runs
     for run, scores in results.items():
         np.testing.assert_allclose(scores, autograd[run], rtol=1e-4, err_msg=str(run))
+
+
+@pytest.mark.skipif(not find_spec("jax"), reason="JAX comes with the benchmark extra")
+def test_the_two_convolutional_peers_end_in_the_same_place(tmp_path_factory):
+    convolutions = (Convolution(3, 3, stride=2, padding=1, pool=2),)
+    workload = replace(LENET, data="digits", convolutions=convolutions, width=5, rates=(0.01,))
+    (by_jax,) = train("jax_runs", tmp_path_factory.mktemp("jax"), workload).values()
+    (by_torch,) = train("torch_runs", tmp_path_factory.mktemp("torch"), workload).values()
+    np.testing.assert_allclose(by_jax, by_torch, rtol=1e-3)
+
+
+def test_a_seed_draws_the_same_workloads_and_another_draws_others():
+    assert drawn(0, 3) == drawn(0, 3)
+    assert len({replace(drawn(seed, number), name="") for seed in (0, 1) for number in range(10)}) == 20
 
 
 def test_flops_are_those_that_torch_counts():
