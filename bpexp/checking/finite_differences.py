@@ -44,6 +44,7 @@ def finite_differences(
 ) -> dict[int, Differences]:
     """Probe each layer from the top, down to a surrogate derivative: that isn't the slope of the loss."""
     surrogates = [place for place, name in problem.activations.items() if ACTIVATIONS[name].surrogate]
+    surrogates += [slot.place for slot in problem.slots if getattr(slot.layer, "surrogate", False)]
     probed = {}
     for block in problem.blocks[::-1][:MOST_LAYERS]:
         paths = [path for path in problem.trained(block.head) if path in found]

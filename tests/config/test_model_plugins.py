@@ -183,6 +183,7 @@ def test_a_straight_through_layer_must_say_so(sweep):
         request("model=mine")
     Binarize.surrogate = True
     assert sweep("model=mine epochs=2 engine=native").runs.status[0] == "done"
+    assert bpexp.check(bpexp.Network.from_layers([Dense(8), Binarize(), Dense(3)], 4), X, Y).passed
     Binarize.backward = lambda self, p, saved, e: (2 * e, {})
     with pytest.raises(bpexp.InputError, match="wrong ∂C/∂ of its input"):
         request("model=mine")
