@@ -36,7 +36,7 @@ class ScheduleFree:
 def train(*overrides):
     setup = "data=mnist1d depth=2 width=64 activation=relu output=softmax batch_size=32 epochs=30"
     arms = "arms={constant:{schedule:constant},cosine:{schedule:cosine},free:{optimizer:schedule_free}}"
-    grid = "lr=0.1,0.3,1 seed=range(5) out=studies/schedule_free"
+    grid = "lr=0.1,0.3,1,2,4 seed=range(5) out=studies/schedule_free"
     return bpexp.sweep(*setup.split(), arms, *grid.split(), *overrides)
 
 

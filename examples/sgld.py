@@ -33,8 +33,8 @@ class Sample:
 
 
 def train(*overrides):
-    setup = "data.scale=none data.split=[1,0,0] depth=0 bias=false optimizer=sgld lr=0.02 batch_size=20"
-    output = "epochs=10000 metrics=[sample] eval_every=10 out=studies/sgld"
+    setup = "data.scale=none data.split=[1,0,0] depth=0 bias=false optimizer=sgld lr=0.1 batch_size=50"
+    output = "epochs=3000 metrics=[sample] eval_every=5 out=studies/sgld"
     return bpexp.sweep(*setup.split(), *output.split(), *overrides, data=(X, Y))
 
 
