@@ -38,7 +38,7 @@ class Shampoo:
 
 def train(*overrides):
     setup = "data=digits activation=relu output=softmax batch_size=128 epochs=15"
-    grid = "optimizer=sgd,adam,shampoo lr=0.03,0.1,0.3,1 seed=range(3) out=studies/shampoo"
+    grid = "optimizer=sgd,adam,shampoo lr=0.01,0.03,0.1,0.3,1,3 seed=range(3) out=studies/shampoo"
     return bpexp.sweep(*setup.split(), *grid.split(), *overrides)
 
 
