@@ -10,7 +10,7 @@ Three ways through the code:
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "errors": ("InputError", "RunError"),
