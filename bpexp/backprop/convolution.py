@@ -159,7 +159,7 @@ class Windows:
     def _copies(self) -> np.ndarray:
         """The inverse: line n has the entry that is each pixel's nth copy, or −1 if it has fewer."""
         entries = np.arange(self._pixels.size).reshape(self._pixels.shape)
-        copies = np.full((entries.shape[1], math.prod(self._shape)), -1, np.int64)
+        copies = np.full((self._pixels.shape[1], math.prod(self._shape)), -1, np.int64)
         found = np.zeros(math.prod(self._shape), np.int64)
         for place in range(len(copies)):  # no pixel is in one place of two windows
             is_real = self._pixels[:, place] >= 0
