@@ -26,6 +26,7 @@ from torch import Tensor
 
 from bpexp.engine.graph import Graph, Rows, Shape
 from bpexp.engine.guard import faithful_graph
+from bpexp.engine.threads import Threads
 from bpexp.engine.torch_ops import gather_columns
 from bpexp.engine.tracing import Function, Traced
 
@@ -52,6 +53,8 @@ Call = tuple[Loop, Operands]
 
 
 class Engine(Protocol):
+    threads: Threads
+
     def hold(self, values: Tensor) -> Tensor:
         """Copy values [runs, height, width], laid out as the engine likes it."""
 

@@ -23,7 +23,7 @@ Scan = Callable[[Operands, Operands, int], Mapping[str, Tensor]]
 class Stacked:
     def __init__(self, threads: Threads | None = None, traces: bool = True) -> None:
         """Pass `traces=False` to have every function called directly, as an untraceable one is."""
-        self.threads = threads
+        self.threads = threads or Threads(1)
         self.traces = traces
 
     def hold(self, values: Tensor) -> Tensor:
@@ -43,8 +43,7 @@ class Stacked:
         this_epoch = {name: tensor[:, epoch % tensor.shape[1]] for name, tensor in varying.items()}
         count = steps(varying)
         for start in range(0, count, block.size):
-            if self.threads:
-                self.threads.require_open()
+            self.threads.require_open()
             block.run(this_epoch, start, min(block.size, count - start))
 
     def _prepare(self, loop: Loop, varying: Operands, runs: int) -> "_Block":

@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Self
@@ -16,6 +16,7 @@ POLL = 0.2  # seconds: on Windows a wait without a limit is deaf to Ctrl-C
 if sys.platform != "win32":
     # A forked child has none of the threads of torch's pool, and would wait for them for ever.
     os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+_WORTH_SHARING = 500_000  # numbers, which take about a millisecond
 
 
 class Stopped(BaseException):
@@ -69,6 +70,19 @@ class Threads:
             wait([future for future in futures if not future.cancel()])
             self._interrupts.discard(interrupt)
         self.require_open()
+
+    def do_all(self, tasks: Sequence[Callable[[], object]], numbers: int) -> None:
+        """Do tasks that let go of the GIL, side by side if they go through enough numbers between them."""
+        remaining = iter(tasks)
+
+        def work() -> None:
+            for task in remaining:
+                task()
+
+        if numbers < _WORTH_SHARING or self.count == 1:
+            work()
+        else:
+            self.share(work, self.count, interrupt=lambda: None)
 
     def require_open(self) -> None:
         if self._closed:

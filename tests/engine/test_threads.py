@@ -44,3 +44,10 @@ def test_a_containers_quota_counts(monkeypatch):
             builtins, "open", lambda path: io.StringIO("300000 100000") if path == quota else real_open(path)
         )
         assert cores() == 3
+
+
+@pytest.mark.parametrize("numbers", [0, 10**9], ids=["here", "shared"])
+def test_each_task_is_done_once(threads, numbers):
+    done = []
+    threads.do_all([lambda i=i: done.append(i) for i in range(100)], numbers)
+    assert sorted(done) == list(range(100))

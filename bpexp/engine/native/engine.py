@@ -1,6 +1,7 @@
 """The native engine: it compiles loops, and binds them to their operands."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -77,14 +78,16 @@ class Native:
 
     def _for_kernels(self, varying: Operands, program: Program) -> dict[str, np.ndarray]:
         """Lay out the operands that the program uses. Single numbers are used where they are."""
-        arrays = {}
-        for name in varying.keys() & program.names.keys():
-            array = varying[name].numpy()
+        arrays = {name: varying[name].numpy() for name in varying.keys() & program.names.keys()}
+
+        def lay_out(name: str) -> None:
             if name in program.indices:
-                array = with_one_more_step(array)
-            elif array.shape[-2:] != (1, 1):
-                array = laid_out(array, self.lanes)
-            arrays[name] = array
+                arrays[name] = with_one_more_step(arrays[name])
+            elif arrays[name].shape[-2:] != (1, 1):
+                arrays[name] = laid_out(arrays[name], self.lanes)
+
+        tasks = [partial(lay_out, name) for name in arrays]
+        self.threads.do_all(tasks, numbers=sum(array.size for array in arrays.values()))
         return arrays
 
     def _compile(self, loop: Loop, varying: Operands) -> _CompiledLoop | None:
