@@ -33,6 +33,7 @@ def caveats(findings: Findings, out: Path | None = None) -> list[str]:
         *_missing(findings, out),
         *_rows(findings),
         *_unanswered(findings),
+        *_lost_seeds(findings),
         *_training(findings, out),
         *(line for search in searches(findings.study) for line in shortfalls(search)),
         *_rates(findings, out),
@@ -153,20 +154,20 @@ def _listed(rates: Iterable[float]) -> str:
 
 
 def _divergence(findings: Findings) -> Iterator[str]:
-    grid = findings.grid
-    diverged = [run for run in grid.runs if run.status == "diverged"]
-    if not diverged:
-        return
-    lowest = label(min(run.lr for run in diverged))
-    note = f"{len(diverged):,} of {count(len(grid.runs), 'run')} diverged, none at a rate below {lowest}."
+    runs = findings.grid.runs
+    if rates := [run.lr for run in runs if run.status == "diverged"]:
+        lowest = label(min(rates))
+        yield f"{len(rates):,} of {count(len(runs), 'run')} diverged, none at a rate below {lowest}."
+
+
+def _lost_seeds(findings: Findings) -> Iterator[str]:
     lost = [
         f"{describe(setting.values)} ({len(setting.lost_seeds)} of {len(setting.by_seed)} seeds)".strip()
-        for setting in grid.settings
+        for setting in findings.grid.settings
         if setting.lost_seeds
     ]
     if lost:
-        note += f" The means leave out seeds that diverged at every rate: {first_few(lost, NAMED)}."
-    yield note
+        yield f"Diverged at every rate, and left out of the means: {first_few(lost, NAMED)}."
 
 
 def _seeds(findings: Findings, out: Path | None) -> Iterator[str]:

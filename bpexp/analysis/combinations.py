@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from bpexp.analysis.runs import Row, Value, value_of
 from bpexp.config.keys import RunKeys
@@ -61,14 +62,20 @@ def _cell(row: Row, key: str) -> Value:
 
 def _idle(combinations: Sequence[Combination], index: int) -> Iterable[Combination]:
     """Yield the combinations whose cell at `index` is empty, and that never occur with it filled."""
-    filled = [values for values in combinations if values[index] is not None]
+
+    @cache
+    def with_it_filled(places: tuple[int, ...]) -> set[Combination]:
+        return {_at(places, values) for values in combinations if values[index] is not None}
+
     for values in combinations:
-        if values[index] is None and not any(_agrees(values, other) for other in filled):
-            yield values
+        if values[index] is None:
+            places = tuple(place for place, value in enumerate(values) if value is not None)
+            if _at(places, values) not in with_it_filled(places):
+                yield values
 
 
-def _agrees(values: Combination, other: Combination) -> bool:
-    return all(ours is None or ours == theirs for ours, theirs in zip(values, other, strict=True))
+def _at(places: Sequence[int], values: Combination) -> Combination:
+    return tuple(values[place] for place in places)
 
 
 def _in_order(values: Iterable[Value]) -> list[Value]:

@@ -27,7 +27,8 @@ WIDTH = 100
 
 # The lines of the verdict and the rows of the table that the terminal shows. The page has the rest.
 COMPARISON = 32, 18
-RANKING = 20, 8
+RANKING = 22, 8
+CAVEAT_LINES = 5  # of those lines, which the answer may not take
 
 CARE = "Read with care"
 
@@ -76,13 +77,13 @@ class Comparison:
         return caveats(self.findings, self.findings.study.path)
 
     def __repr__(self) -> str:
+        most_lines, most_rows = RANKING if self.findings.grid.ranked else COMPARISON
         parts = [textwrap.fill(self.question, WIDTH)] if self.question else []
-        parts += map(section_text, self._answer)
-        lines, rows = RANKING if self.findings.grid.ranked else COMPARISON
-        room = lines - len("\n\n".join(parts).splitlines())
-        parts.append(_table_text(cells(self.findings), rows))
+        parts.append(_within(self._answer, most_lines - CAVEAT_LINES))
+        room = most_lines - len("\n\n".join(parts).splitlines())
+        parts.append(_table_text(cells(self.findings), most_rows))
         if self._caveats:
-            parts.append(_caveats_text(self._caveats, room))
+            parts.append(_within([Section(CARE, self._caveats)], room))
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
@@ -109,14 +110,17 @@ def section_text(section: Section) -> str:
     return "\n".join(lines)
 
 
-def _caveats_text(notes: list[str], room: int) -> str:
-    """Show as many notes as fit into so many lines, and at least the first."""
-    for shown in range(len(notes), 0, -1):
-        lines = notes[:shown]
-        if shown < len(notes):
-            lines.append(f"The report's page has {count(len(notes) - shown, 'more note')}.")
-        text = section_text(Section(CARE, lines))
-        if len(text.splitlines()) < room:
+def _within(sections: list[Section], most_lines: int) -> str:
+    """Cut the longest sections short until all fit into so many lines. Each keeps its first sentence."""
+    for kept in range(max(len(section.lines) for section in sections), 0, -1):
+        parts = []
+        for section in sections:
+            lines = section.lines[:kept]
+            if left_out := len(section.lines) - len(lines):
+                lines.append(f"The report's page has {left_out:,} more.")
+            parts.append(section_text(Section(section.title, lines)))
+        text = "\n\n".join(parts)
+        if len(text.splitlines()) <= most_lines:
             break
     return text
 

@@ -37,7 +37,7 @@ class Outcome(StrEnum):
     COARSE = "no verdict, as validation is too seldom to tell"
     ERRATIC = "no verdict, as the times vary too much from seed to seed"
     ONE_SEED = "no verdict from one seed"
-    UNPAIRED = "no verdict, as no seed has all its runs in both"
+    UNPAIRED = "no verdict, as no seed has finished well in both"
     SAME = "the setting has no effect, so these are the same runs"
 
 

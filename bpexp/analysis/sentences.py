@@ -36,23 +36,19 @@ def on_pairs(findings: Findings, pairs: Group) -> Iterator[str]:
     yield from on_winners(findings, pairs, SENTENCES)
     one_pair = len({pair_name(pair) for pair in pairs}) == 1
     others = [pair for pair in pairs if pair.outcome is not Outcome.DETECTED]
-    others.sort(key=lambda pair: pair.outcome is not Outcome.UNSETTLED)
-    for group in _grouped(others, lambda pair: pair.outcome):
-        outcome = group[0].outcome
-        if outcome is Outcome.UNSETTLED:
+    groups = _grouped(others, lambda pair: pair.outcome)
+    told = [group for group in groups if group[0].outcome in (Outcome.UNSETTLED, Outcome.UNDETECTED)]
+    told.sort(key=lambda group: group[0].outcome is Outcome.UNDETECTED)
+    untested = [group for group in groups if group not in told]
+    if len(untested) == 1:
+        told += untested
+    for group in told:
+        if group[0].outcome is Outcome.UNSETTLED:
             yield _open_gap(findings, group, one_pair)
-            continue
-        claim = outcome.value
-        scope = ""
-        if len(group) == len(pairs) > 1:
-            claim += f" {_everywhere(findings, 'any')}" if outcome is Outcome.UNDETECTED else ""
-        elif one_pair:
-            scope = _contexts(findings, group)
-        elif len(group) == 1:
-            scope = ", ".join(filter(None, [_contexts(findings, group), pair_name(group[0])]))
         else:
-            scope = f"{len(group):,} of {len(pairs):,} pairs"
-        yield _sentence(scope, claim + _evidence(findings, group), _provisos(findings, group))
+            yield _no_winner(findings, group, len(pairs), one_pair)
+    if len(untested) > 1:
+        yield f"{sum(map(len, untested)):,} of {len(pairs):,} pairs: no verdict; differences.csv says why."
 
 
 def on_winners(findings: Findings, pairs: Group, most: int) -> Iterator[str]:
@@ -76,7 +72,7 @@ def on_winners(findings: Findings, pairs: Group, most: int) -> Iterator[str]:
 def on_trends(findings: Findings, trends: Group) -> Iterator[str]:
     """Give the means at the ends and at any turn, and then what a line through them shows."""
     trends = sorted((trend for trend in trends if trend.outcome in _TRENDS), key=lambda trend: -trend.size)
-    groups = _grouped(trends, lambda trend: _trend_words(trend))
+    groups = _grouped(trends, _trend_words)
     for group in groups[:SENTENCES]:
         trend = group[0]
         scope = _contexts(findings, group)
@@ -155,6 +151,23 @@ def _open_gap(findings: Findings, group: Group, one_pair: bool) -> str:
         reservation += f"; even {MOST_SEEDS} are unlikely to"
     others = f" So it is with {count(len(group) - 1, 'smaller gap')}." if len(group) > 1 else ""
     return f"{_lead(findings, [gap], one_pair, reservation)}.{others}"
+
+
+def _no_winner(findings: Findings, group: Group, total: int, one_pair: bool) -> str:
+    """Say an outcome once for a group, which is among so many pairs in `total`."""
+    first = group[0]
+    claim = first.outcome.value
+    scope = ""
+    if len(group) == total > 1:
+        if first.outcome is Outcome.UNDETECTED:
+            claim += f" {_everywhere(findings, 'any')}"
+    elif one_pair:
+        scope = _contexts(findings, group)
+    elif len(group) == 1:
+        scope = ", ".join(filter(None, [_contexts(findings, group), pair_name(first)]))
+    else:
+        scope = f"{len(group):,} of {total:,} pairs"
+    return _sentence(scope, claim + _evidence(findings, group), _provisos(findings, group))
 
 
 def _evidence(findings: Findings, group: Group) -> str:

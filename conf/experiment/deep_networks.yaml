@@ -2,7 +2,7 @@
 defaults:
   - override /data: digits
 
-question: Do residual links and norms make 32 layers as easy to train as 2?
+question: Do residual links and norms make 32 layers easy to train?
 plots: [speed]
 
 activation: relu

@@ -4,7 +4,7 @@ defaults:
   - override /data: digits
 
 question: Is squared error as good as cross-entropy for classes, in accuracy and in calibration?
-published: Hui and Belkin (2021) find it about as accurate or better, with a slight edge for cross-entropy in vision.
+published: Hui and Belkin (2021) compare accuracy, and find squared error about as good or better.
 compare_metrics: [ece, accuracy]
 plots: [scores]
 

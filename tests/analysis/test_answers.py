@@ -196,5 +196,5 @@ def test_a_verdict_with_everything_to_say_fits_on_a_screen(dictated):
         dictated({"depth": [1, 2, 3, 4], "rule": "abcd", "lr": [1, 2], "seed": SEEDS}, result), "rule"
     )
     verdict = [part for part in str(comparison).split("\n\n") if not part.startswith("depth ")]
-    assert len("\n\n".join(verdict).splitlines()) <= 36
+    assert len("\n\n".join(verdict).splitlines()) <= 33
     assert comparison.verdict.count("\n") > 12
