@@ -22,6 +22,6 @@ if __name__ == "__main__":
     print(f"solved on {solved.sum()} of {len(solved)} seeds")
     hidden = study.network().activations(PATTERNS)[1]  # the layers are Dense, Activate and Dense
     figure, ax = plt.subplots(figsize=(5.5, 2), layout="constrained")
-    figure.colorbar(ax.imshow(hidden.T, cmap="Greys", vmin=0, vmax=1), label="activation")
+    figure.colorbar(ax.imshow(hidden.T.numpy(), cmap="Greys", vmin=0, vmax=1), label="activation")
     ax.set(xlabel="pattern", ylabel="hidden unit", yticks=range(3))
     figure.savefig("studies/encoder.png")

@@ -27,9 +27,9 @@ def train(*overrides):
 if __name__ == "__main__":
     study = train(*sys.argv[1:])
     print(f"test accuracy: {study.latest_runs.test_accuracy.mean():.2%}")
-    W = study.network().weights[0]  # [channels, 25]
+    W = study.network().weights[0].numpy()  # [channels, 25]
     figure, axes = plt.subplots(2, 10, figsize=(6, 1.3), layout="constrained")
     for ax, kernel in zip(axes.flat, W, strict=False):
-        ax.imshow(kernel.reshape(5, 5), cmap="RdBu_r", norm=plt.Normalize(-W.abs().max(), W.abs().max()))
+        ax.imshow(kernel.reshape(5, 5), cmap="RdBu_r", vmin=-abs(W).max(), vmax=abs(W).max())
         ax.set(xticks=[], yticks=[])
     figure.savefig("studies/lenet.png")

@@ -71,5 +71,6 @@ if __name__ == "__main__":
         label = "first weights" if rewind else "fresh weights"
         ax.plot(100 * Prune.share**rounds, 100 * accuracy[Prune.every :: Prune.every], ".-", label=label)
     ax.set(xlabel="weights left (%)", ylabel="validation accuracy (%)", xscale="log", xlim=(110, 3))
+    ax.set_xticks([100, 30, 10, 3.5], ["100", "30", "10", "3.5"])
     ax.legend()
     figure.savefig("studies/lottery_tickets.png")

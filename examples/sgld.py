@@ -41,7 +41,8 @@ def train(*overrides):
 if __name__ == "__main__":
     study = train(*sys.argv[1:])
     run = study.best()
-    samples = study.curves([run], "sample")[run][1][20:]  # the first are on their way there
+    epochs, samples = study.curves([run], "sample")[run]
+    samples = samples[epochs > epochs[-1] / 30]  # the first are still on their way there
     covariance = np.linalg.inv(X.T @ X)  # of the exact posterior, under a flat prior
     mean = covariance @ X.T @ Y
     print("sampled:", samples.mean(0), "±", samples.std(0), "exact:", mean, "±", covariance.diagonal() ** 0.5)

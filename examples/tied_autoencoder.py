@@ -59,7 +59,7 @@ if __name__ == "__main__":
     x = images(8, seed=1)
     figure, axes = plt.subplots(2, 8, figsize=(6, 1.6), layout="constrained")
     for ax, image in zip(axes.flat, [*x, *study.network()(x)], strict=True):
-        ax.imshow(image.reshape(8, 8), cmap="Greys", vmin=0, vmax=1)
+        ax.imshow(image.reshape(8, 8).numpy(), cmap="Greys", vmin=0, vmax=1)
         ax.set(xticks=[], yticks=[])
     axes[0, 0].set_ylabel("input")
     axes[1, 0].set_ylabel("output")
