@@ -4,6 +4,7 @@ This module prepares each epoch's rows, rates and noise. The engine then goes th
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -200,12 +201,14 @@ class EpochChunk:
     def _noise(self, steps: slice) -> list[np.ndarray]:
         """Draw [groups, epochs, steps, units, rows] for each Dropout."""
         noise = []
+        tasks = []
         for units, streams in zip(self.loop.dropout_units, self._noise_streams, strict=True):
             shape = (steps.stop - steps.start, units, self.loop.batches.size)
             draws = np.empty((len(streams), *shape), np.float32)
             for stream, room in zip(streams, draws, strict=True):
-                stream.random(dtype=np.float32, out=room)
+                tasks.append(partial(stream.random, dtype=np.float32, out=room))
             noise.append(draws.reshape(len(self.loop.seeds), len(self.epochs), *shape))
+        self.loop.stack.engine.threads.do_all(tasks, numbers=sum(draws.size for draws in noise))
         return noise
 
 
