@@ -189,6 +189,13 @@ LENET = replace(
     batch_size=32,
     epochs=1,
 )
+MNIST_CNN = replace(  # the default of model=cnn
+    LENET,
+    name="mnist_cnn",
+    convolutions=(Convolution(16, 3, padding=1, pool=2),) * 2,
+    width=32,
+    batch_size=50,
+)
 
 # Long sweeps drawn at random.
 
@@ -248,6 +255,6 @@ WORKLOADS = {
     for workload in (
         *(IRIS, DIGITS, MNIST, SINGLE, WIDE, MANY, DIGITS_ADAM),
         *(IRIS_LONG, DIGITS_LONG, MNIST_LONG, DIGITS_DEEP, DIGITS_SAM, DIGITS_CALLBACK, DIGITS_MEASURE),
-        *(MNIST1D_CNN, LENET, DIGITS_100, MNIST_32),
+        *(MNIST1D_CNN, LENET, MNIST_CNN, DIGITS_100, MNIST_32),
     )
 }

@@ -45,10 +45,11 @@ class Job:
         """Do the job on this thread, on several that work apart, or on a team."""
         work = self._runs * self._epochs * sum(loop.steps * loop.program.work for loop in self._loops)
         step = max(loop.program.work for loop in self._loops)
-        has_idle_cores = self._runs < threads.count
+        has_idle_cores = self._runs < threads.count and step > _WORTH_A_TEAM
+        has_large_weights = any(loop.program.work_a_block > _BETTER_IN_A_TEAM for loop in self._loops)
         if work <= _WORTH_THREADS:
             self._drive()
-        elif threads.count > 1 and step > (_WORTH_A_TEAM if has_idle_cores else _BETTER_IN_A_TEAM):
+        elif threads.count > 1 and (has_idle_cores or has_large_weights):
             shared = operands.aligned(self._scratch_bytes)
             members = min(threads.count, step // _WORTH_A_TEAM + 1)
             threads.share(lambda: self._drive(shared), members, self._stop)

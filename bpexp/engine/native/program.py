@@ -37,6 +37,11 @@ class Program:
         return sum(work(launch.kernel, launch.sizes) for launch in self.launches)
 
     @cached_property
+    def work_a_block(self) -> int:
+        """This grows with the size of the weights, which all blocks of a product share."""
+        return sum(work(launch.kernel, launch.sizes) // launch.sizes.block for launch in self.launches)
+
+    @cached_property
     def _arguments(self) -> list[np.ndarray]:
         """List the words for each launch. The driver's bases are the scratch memory, and then `names`."""
         bases = {name: i for i, name in enumerate([SCRATCH, *self.names])}
