@@ -115,9 +115,14 @@ class _Planner:
             case "reshape":  # it is a turn too, from a tall matrix's lines to a wide one's columns, or back
                 along = int(node.shape[0] > args[0].shape[0])
                 args = [self.turn(args[0], 1 - along)]
-            case "matmul" | "block_products" | "summed_products":
-                along = {"matmul": along, "block_products": 1, "summed_products": 0}[node.op]
-                args[along] = self.turn(args[along], along)  # the other factor is read number by number
+            case "matmul":  # one factor is read in vectors, and the other number by number
+                args[along] = self.turn(args[along], along)
+            case "block_products":  # every block reads the weights again, so they are put in that order
+                along = 1
+                args = [self.turn(arg, 1) for arg in args]
+            case "summed_products":
+                along = 0
+                args[0] = self.turn(args[0], 0)
             case _ if node.op in REDUCTIONS:
                 along = 1 - node.value
                 args = [self.turn(args[0], along)]

@@ -55,7 +55,7 @@ def _product_tiling(kernel: Kernel, sizes: Sizes, vectors: int) -> Tiling:
     totals = kernel.registers * 3 // 4  # the other registers hold the factors
     tile_vectors = _even_size(vectors, max(kernel.registers // 8, totals // 2 // sizes.across))
     lines = min(totals // tile_vectors, 12)
-    if sizes.inner * sizes.across <= LARGE:
+    if sizes.inner * sizes.across * sizes.block <= LARGE:
         lines = _even_size(sizes.across, lines)
     if kernel.head == "block_products" and sizes.across > sizes.inner:  # write the large result in order
         loops: tuple[str, ...] = "across", "block", "along"
