@@ -152,11 +152,17 @@ def test_larger_products_in_every_orientation(evaluate, instructions, height, de
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_neon_code_compiles(seed):
-    case, neon = Case(seed, (torch.float32, torch.float64)[seed % 2]), machine.INSTRUCTION_SETS["neon"]
+@pytest.mark.parametrize(("name", "elf_machine"), [("neon", 183), ("avx512", 62)])
+def test_code_compiles_for_other_processors(name, elf_machine, seed):
+    dtype = (torch.float32, torch.float64)[seed % 2]
+    case = Case(seed, dtype)
     case.on(Stacked())
-    launches = lower(case.graph, 4 >> seed % 2, neon.registers).launches
-    arm = (183).to_bytes(2, "little")  # as an ELF file names AArch64
-    texts = [emit(launch.kernel, launch.sizes if seed < 2 else None) for launch in launches]
-    codes = [machine.Machine(neon).object_code(text, optimised=seed < 3) for text in texts]
-    assert codes and all(code[18:20] == arm or not code.startswith(b"\x7fELF") for code in codes)
+    instructions = machine.INSTRUCTION_SETS[name]
+    program = lower(case.graph, instructions.vector_bytes // dtype.itemsize, instructions.registers)
+    compiler = machine.Machine(instructions)
+    assert program.launches
+    for launch in program.launches:
+        code = compiler.object_code(
+            emit(launch.kernel, launch.sizes if seed < 2 else None), optimised=seed < 3
+        )
+        assert code[18] == elf_machine or not code.startswith(b"\x7fELF")
