@@ -1,10 +1,11 @@
 """Layers besides weights and units: a residual link, dropout and the norms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from bpexp.backprop.parts import ROWS, UNITS, Parameters, Registry, Tensor, Tensors
 from bpexp.backprop.passes import Layer, backward, forward, predict, remember
+from bpexp.errors import InputError
 from bpexp.settings import FRACTION
 
 EPSILON = 1e-5  # added to a variance, as in torch.nn
@@ -13,7 +14,9 @@ EPSILON = 1e-5  # added to a variance, as in torch.nn
 class Residual:
     """A skip connection: a + f(a), where f is a list of layers. e comes back by both paths."""
 
-    def __init__(self, layers: Sequence[Any]) -> None:
+    def __init__(self, layers: Iterable[Any]) -> None:
+        if not isinstance(layers, Iterable):
+            raise InputError(f"Residual takes a list of layers, as in Residual([Dense(8)]); got {layers!r}")
         self.layers = list(layers)
 
     def forward(self, params: list[Any], a: Tensor) -> tuple[Tensor, list[Any]]:

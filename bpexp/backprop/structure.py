@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
@@ -18,6 +19,10 @@ from bpexp.errors import InputError
 from bpexp.limits import MAX_WEIGHTS
 
 _TRIAL_ROWS = 3
+_DTYPE_ADVICE = (
+    "A layer is also tried in float64, and all its parameters are floats. Cast a constant with .to(a), "
+    "and a parameter with .bool() or .long()."
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Slot:
     output_shape: Shape
     shapes: Mapping[str, Shape]
     """The shape of each of its parameters."""
+    takes_codes: bool = False
+    """Whether it is a first layer through which no gradient reaches the data, as an embedding is."""
 
     def __str__(self) -> str:
         return _title(self.layer, self.place)
@@ -169,10 +176,12 @@ class Structure:
 
     def _place_link(self, link: Residual, shape: Shape) -> None:
         first = len(self.slots)
-        if type(link) is not Residual:
-            raise InputError(
-                f"{type(link).__name__} extends Residual, which isn't possible. Write it as one layer."
-            )
+        for method in ("parameters", "forward", "backward", "remember", "predict"):
+            if getattr(type(link), method, None) is not getattr(Residual, method, None):
+                raise InputError(
+                    f"{type(link).__name__} extends Residual, so it can't have its own {method}. "
+                    "Write it as one layer."
+                )
         branch = self._place(link.layers, shape)
         if math.prod(branch) != math.prod(shape):
             raise InputError(
@@ -184,7 +193,8 @@ class Structure:
         place = len(self.slots)
         try:
             _require_methods(layer)
-            if isinstance(layer, Norm) and len(shape) > 1 and shape != self.input_shape:
+            is_reshaped = any(hasattr(slot.layer, "output_shape") for slot in self.slots)
+            if isinstance(layer, Norm) and len(shape) > 1 and is_reshaped:
                 raise InputError(
                     "a norm works unit by unit, not by channel, so it can't follow a convolution"
                 )
@@ -192,8 +202,15 @@ class Structure:
             output_shape = _output_shape(layer, params, shape)
         except Exception as error:
             cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            if (
+                re.search(r"dtype|scalar type|float|indices", str(error), re.IGNORECASE)
+                and cause is not error
+            ):
+                cause = f"{cause}\n{_DTYPE_ADVICE}"
             raise InputError(f"{_title(layer, place)}, given rows of shape {list(shape)}: {cause}") from error
-        return Slot(layer, place, shape, output_shape, {name: tuple(params[name].shape) for name in params})
+        shapes = {name: tuple(params[name].shape) for name in params}
+        takes_codes = place == 0 and not is_built_in(layer) and _has_no_slope(layer, params, shape)
+        return Slot(layer, place, shape, output_shape, shapes, takes_codes)
 
 
 @lru_cache(256)
@@ -283,12 +300,27 @@ def _output_shape(layer: Any, params: Tensors, shape: Shape) -> Shape:
     return declared or (shape if units == math.prod(shape) else (units,))
 
 
-def _units_put_out(layer: Any, params: Tensors, shape: Shape) -> int:
-    """Try a user's layer on a few rows."""
+def _trial_arguments(params: Tensors, shape: Shape) -> tuple[Parameters, Tensor]:
+    """Return a p and a few rows to try a user's layer on."""
     a = torch.linspace(0.1, 0.9, math.prod(shape) * _TRIAL_ROWS, dtype=torch.float64).view(-1, _TRIAL_ROWS)
     p = Parameters({name: tensor.clone() for name, tensor in params.items()})
     p.shape = shape
     p.share = p.presence = a.new_full((1, _TRIAL_ROWS), 1 / _TRIAL_ROWS)
+    return p, a
+
+
+def _has_no_slope(layer: Any, params: Tensors, shape: Shape) -> bool:
+    """Tell whether autograd finds no way from the layer's output back to its input."""
+    with torch.inference_mode(False), torch.enable_grad():
+        p, a = _trial_arguments(params, shape)
+        try:
+            return not layer.forward(p, a.requires_grad_())[0].requires_grad
+        except Exception:  # validation says what keeps autograd out
+            return False
+
+
+def _units_put_out(layer: Any, params: Tensors, shape: Shape) -> int:
+    p, a = _trial_arguments(params, shape)
     result = layer.forward(p, a)
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise InputError(

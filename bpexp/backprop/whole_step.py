@@ -33,6 +33,12 @@ class WholeDescent(Descent):
         given = self.optimizer.init(weights)
         if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
             raise InputError(f"an optimizer's init must return a dict of tensors by name; got {given!r}")
+        for key, value in given.items():
+            if value is None or isinstance(value, Mapping):
+                raise InputError(
+                    f"an optimizer's init must return one flat dict of tensors, with names such as "
+                    f"'{key}.0.W'; {key!r} is a {type(value).__name__}"
+                )
         like = next(iter(weights.values()))
         tensors = {
             key: torch.as_tensor(value, dtype=like.dtype).to(like.device) for key, value in given.items()

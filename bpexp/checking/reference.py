@@ -121,6 +121,8 @@ def layer_output(problem: Problem, place: int, a: Tensor, rounding: Rounding = E
             return rounding.norm(n, a, layer.axis, p.get("gain", 1))
         case torch_reference.Norm():
             return rounding.norm(layer.forward(p, a), a, layer.axis, p.get("gain", 1))
+        case torch_reference.UsersLayer() if layer.slot.takes_codes:  # a code of 3 is never rounded to 2.99
+            return rounding.plugin(lambda output: output, layer.forward(p, a))
         case torch_reference.UsersLayer():
             return rounding.plugin(partial(layer.forward, p), a)
         case _:

@@ -99,6 +99,11 @@ class Callbacks:
     def _take_back(self, view: RunView, run: int) -> None:
         """Copy what the callback has asked for, and so may have edited, into the stack."""
         state = self._loop.stack.state
+        if edited_parts := view.edited_parts():
+            raise InputError(
+                f"it changed run.{edited_parts[0]} in place, and training never sees that copy. To augment "
+                "the inputs, put a layer that draws noise first in a model; else work on a .clone()."
+            )
         if view.lr != self._loop.lr[run]:
             rate = view.lr.item() if isinstance(view.lr, Tensor) else view.lr
             self._loop.lr[run] = NOT_NEGATIVE.canonical("run.lr", rate)

@@ -11,12 +11,14 @@ from torch import Tensor
 from bpexp.backprop.parts import Tensors
 from bpexp.backprop.whole_step import true_shapes
 from bpexp.config.models import part_values
+from bpexp.errors import InputError
 from bpexp.training.loop import TrainingLoop
 from bpexp.training.network import Network
 from bpexp.training.scan import map_tensors
 from bpexp.training.stack import of_run
 
 _ROWS_AT_ONCE = 4096  # that are scaled in float64
+_SETTABLE = ("net", "optimizer_state", "state", "lr")
 
 
 class ScaledRows:
@@ -28,13 +30,12 @@ class ScaledRows:
         self._latest: dict[str, tuple[int, Tensor, Tensor]] = {}
 
     def get(self, part: str, run: int) -> tuple[Tensor, Tensor]:
-        """Return x [rows, features] and y [rows, outputs]. The next run of the group gets the same pair."""
+        """Return a copy of x [rows, features] and y [rows, outputs]."""
         group = self._loop.group_of(run)
         latest = self._latest.get(part)
-        is_edited = latest is not None and (latest[1]._version > 0 or latest[2]._version > 0)
-        if latest is None or latest[0] != group or is_edited:
+        if latest is None or latest[0] != group:
             latest = self._latest[part] = (group, *self._fetch(self._indices[part][group], group))
-        return latest[1], latest[2]
+        return latest[1].clone(), latest[2].clone()
 
     def _fetch(self, indices: np.ndarray, group: int) -> tuple[Tensor, Tensor]:
         data = map_tensors(lambda tensor: tensor[group % len(tensor)][None], self._loop.carry.data)
@@ -61,14 +62,30 @@ class RunView:
         self._rows = rows
         self._params = params
         self._run = run
-        self.epoch = epoch
-        """The number of epochs done so far."""
-        self.seed = loop.seeds[loop.group_of(run)]
+        self._epoch = epoch
+        self._parts: dict[str, tuple[Tensor, Tensor]] = {}
+        self._stopped = False
         self.lr = float(loop.lr[run])
         """The rate, before the schedule scales it."""
         self.state = state
         """The callback's own tensors, which are checkpointed."""
-        self.stopped = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in _SETTABLE and not name.startswith("_"):
+            raise InputError(
+                f"setting run.{name} would have no effect. A callback may set {', '.join(_SETTABLE)}, "
+                "and call run.stop()."
+            )
+        super().__setattr__(name, value)
+
+    @property
+    def epoch(self) -> int:
+        """The number of epochs done so far."""
+        return self._epoch
+
+    @property
+    def seed(self) -> int:
+        return self._loop.seeds[self._loop.group_of(self._run)]
 
     @cached_property
     def net(self) -> Network:
@@ -84,15 +101,28 @@ class RunView:
 
     @property
     def train(self) -> tuple[Tensor, Tensor]:
-        return self._rows.get("train", self._run)
+        return self._part("train")
 
     @property
     def val(self) -> tuple[Tensor, Tensor]:
-        return self._rows.get("val", self._run)
+        return self._part("val")
+
+    @property
+    def stopped(self) -> bool:
+        return self._stopped
 
     def stop(self) -> None:
         """End the run here, without the epoch to come."""
-        self.stopped = True
+        self._stopped = True
+
+    def edited_parts(self) -> list[str]:
+        """Say which of "train" and "val" have been changed in place."""
+        return [name for name, (x, y) in self._parts.items() if x._version or y._version]
+
+    def _part(self, name: str) -> tuple[Tensor, Tensor]:
+        if name not in self._parts:
+            self._parts[name] = self._rows.get(name, self._run)
+        return self._parts[name]
 
 
 def _copy(tensor: Tensor) -> Tensor:

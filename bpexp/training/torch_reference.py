@@ -293,7 +293,7 @@ def activation(name: str, values: Settings) -> nn.Module:
 
 
 class Wrapped(nn.Module):
-    """A user's layer as a module, which gives the layer's output outside of training."""
+    """A user's layer as a module, which follows `train()` and `eval()` as torch's own do."""
 
     def __init__(self, slot: Slot, p: Tensors) -> None:
         super().__init__()
@@ -309,16 +309,27 @@ class Wrapped(nn.Module):
         p = Parameters([*self.named_parameters(), *self.named_buffers()])
         p.shape = self.input_shape
         a = a.flatten(1).mT if len(self.input_shape) > 1 else a.mT
+        if self.training:
+            return self._train(p, a).mT
         if hasattr(self.layer, "predict"):
             return self.layer.predict(p, a).mT
         return self.layer.forward(p, a)[0].mT
+
+    def _train(self, p: Parameters, a: Tensor) -> Tensor:
+        p.share = p.presence = a.new_full((1, a.shape[ROWS]), 1 / a.shape[ROWS])
+        output, saved = self.layer.forward(p, a)
+        if hasattr(self.layer, "remember"):
+            for name, value in self.layer.remember(p, saved).items():
+                self._buffers[name] = value.detach()
+        return output
 
 
 class Skip(nn.Sequential):
     """Adds its input to its output."""
 
     def forward(self, a: Tensor) -> Tensor:
-        return a + super().forward(a)
+        branch = super().forward(a)
+        return a.reshape(branch.shape) + branch  # an image may come in its shape, and leaves flat
 
 
 def sequential(model: Model, params: Sequence[Tensors]) -> nn.Sequential:

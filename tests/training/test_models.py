@@ -214,3 +214,80 @@ def test_a_parameter_that_its_layer_lacks_is_refused():
     net.params[0]["b"] = torch.ones(3, 1)
     with pytest.raises(InputError, match="no parameter 'b'"):
         net(X)
+
+
+class Embedding:
+    def __init__(self, factor=1):
+        self.factor = factor
+
+    def parameters(self, draw):
+        return {"E": draw(4, 3)}
+
+    def one_hot(self, a):
+        return torch.nn.functional.one_hot(a[..., 0, :].long(), 3).mT.to(a.dtype)
+
+    def forward(self, p, a):
+        return p.E @ self.one_hot(a), a
+
+    def backward(self, p, a, e):
+        return torch.zeros_like(a), {"E": self.factor * e @ self.one_hot(a).mT}
+
+
+class EmbeddingByComparison(Embedding):
+    def one_hot(self, a):
+        return (a == torch.arange(3).to(a)[:, None]).to(a.dtype)
+
+
+@pytest.mark.parametrize("embedding", [Embedding, EmbeddingByComparison])
+def test_a_first_layer_may_read_codes_and_is_still_checked(embedding):
+    codes = Y[:, None].float()
+    right = Network.from_layers([embedding(), Dense(3)], 1)
+    assert bpexp.check(right, codes, Y).passed
+    bpexp.fit(right, codes, Y, lr=1, epochs=30)
+    assert torch.equal(right(codes).argmax(1), Y)
+
+    wrong = Network.from_layers([embedding(factor=2), Dense(3)], 1)
+    assert not bpexp.check(wrong, codes, Y).passed
+    with pytest.raises(InputError, match="wrong ∂C/∂E"):
+        bpexp.fit(wrong, codes, Y)
+
+
+def test_a_users_layer_follows_the_mode_of_its_torch_module():
+    class Mine(BatchNorm):
+        pass
+
+    mine = Network.from_layers([Mine(), Dense(3)], 4).to_torch()
+    torchs = Network.from_layers([BatchNorm(), Dense(3)], 4).to_torch()
+    assert_close(mine.train()(X), torchs.train()(X))
+    assert_close(mine.eval()(X), torchs.eval()(X))
+
+
+def test_a_residual_block_may_be_a_subclass_and_come_first():
+    class Block(Residual):
+        def __init__(self):
+            super().__init__([Conv(1, 3, padding=1), Activate("tanh")])
+
+    images = X.view(-1, 1, 2, 2)
+    net = Network.from_layers([Block(), Dense(3)], (1, 2, 2))
+    assert bpexp.check(net, images, Y).passed
+    assert_close(net.to_torch()(images), net(images))
+
+    Block.forward = lambda self, p, a: (a, None)
+    with pytest.raises(InputError, match="can't have its own forward"):
+        Network.from_layers([Block(), Dense(3)], (1, 2, 2))
+    with pytest.raises(InputError, match="Residual takes a list"):
+        Residual(Dense(4))
+
+
+def test_a_norm_is_refused_after_a_convolution_that_keeps_the_shape():
+    with pytest.raises(InputError, match="not by channel"):
+        Network.from_layers([Conv(1, 3, padding=1), BatchNorm(), Dense(3)], (1, 2, 2))
+
+
+def test_a_constant_in_float32_is_refused_with_the_remedy():
+    class Projection(Embedding):
+        def one_hot(self, a):
+            return torch.ones(3, 4) @ a
+
+    with pytest.raises(InputError, match=r"Cast a constant with \.to\(a\)"):
+        Network.from_layers([Projection(), Dense(3)], 4)

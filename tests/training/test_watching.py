@@ -83,6 +83,41 @@ def test_a_metric_that_cannot_be_stored_is_refused_before_training(tmp_path, mea
     assert not list(tmp_path.glob("study/stacks/*"))
 
 
+def test_gradients_by_the_inputs_do_not_add_up_over_epochs_and_runs(sweep):
+    def saliency(run):
+        x = run.val[0].requires_grad_()
+        total = run.net.to_torch()(x).sum()
+        (expected,) = torch.autograd.grad(total, x, retain_graph=True)
+        total.backward()
+        return (x.grad - expected).abs().max()
+
+    register("metric", "surplus", saliency)
+    assert sweep("metrics=[surplus] lr=0.1,1 epochs=2").runs.surplus.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("first", "change"),
+    [
+        (list, lambda held: held.append(1)),
+        (lambda: {"best": 0}, lambda held: held.update(best=held["best"] + 1)),
+        (lambda: [torch.zeros(1)], lambda held: held[0].add_(1)),
+        (lambda: np.random.default_rng(0), lambda held: held.random()),
+        (torch.Generator, lambda held: torch.rand(1, generator=held)),
+    ],
+)
+def test_a_callback_may_not_remember_in_what_all_runs_share(sweep, first, change):
+    @bpexp.callback("shared")
+    class Shared:
+        def __init__(self):
+            self.held = first()
+
+        def before_epoch(self, run):
+            change(self.held)
+
+    runs = sweep("callback=shared epochs=1").runs
+    assert runs.status[0] == "failed" and "self.held" in runs.error[0]
+
+
 def test_a_diverged_run_is_no_fault_of_its_metric(sweep):
     register("metric", "top", lambda run: torch.linalg.svdvals(run.net.weights[0])[0])
     runs = sweep("metrics=[top] output=linear loss=squared_error lr=0.01,1e6 epochs=4").runs
@@ -157,6 +192,9 @@ def test_weights_edited_with_the_stop_are_kept_and_scored(sweep, epoch):
         (lambda run: run.net.weights.__setitem__(0, torch.zeros(2, 2)), "must keep its shape"),
         (lambda run: run.state.update(losses=[]), "only tensors and plain numbers"),
         (lambda run: setattr(run, "lr", float("nan")), "run.lr must be"),
+        (lambda run: setattr(run, "learning_rate", 0), "run.learning_rate would have no effect"),
+        (lambda run: setattr(run, "stop", True), "call run.stop()"),
+        (lambda run: run.train[0].add_(1), "changed run.train in place"),
     ],
 )
 def test_a_faulty_callback_fails_its_own_run_alone(sweep, fault, message):

@@ -137,3 +137,16 @@ def test_state_of_any_shape_is_kept():
 def test_rates_by_layer_are_refused(sweep, key):
     with pytest.raises(InputError, match="one rate for the whole network"):
         sweep(f"optimizer=twice {key}")
+
+
+def test_a_nested_state_is_refused_with_the_remedy():
+    @bpexp.optimizer("nested")
+    class Nested:
+        def init(self, params):
+            return {"m": dict(params)}
+
+        def step(self, params, gradient, lr, state):
+            return params, state
+
+    with pytest.raises(InputError, match="one flat dict"):
+        bpexp.fit(network(), *rows(), optimizer="nested")

@@ -474,7 +474,8 @@ def _layer(code: UserCode, slot: Slot, setup: Setup) -> Sample:
     tried = call_foreign(f"forward of {code.title}", code.part.forward, parameters(inputs), inputs["a"])
     if not isinstance(slot.layer, Norm) and not tried[0].isfinite().all():
         inputs["a"] = inputs["a"].sigmoid()
-    gradients = {"∂C/∂ of its input": "a"} | {f"∂C/∂{name}": f"p.{name}" for name in slot.trained}
+    gradients = {} if slot.takes_codes else {"∂C/∂ of its input": "a"}
+    gradients |= {f"∂C/∂{name}": f"p.{name}" for name in slot.trained}
     claim = Derivative(
         "forward",
         lambda given: output(given) * given["e"],
@@ -483,7 +484,7 @@ def _layer(code: UserCode, slot: Slot, setup: Setup) -> Sample:
         surrogate=getattr(code.part, "surrogate", False),
     )
     by_row = ("a", "its prediction", "its output") if padded else ("a", "its prediction")
-    return Sample(code, inputs, use, claim, facts, by_row)
+    return Sample(code, inputs, use, claim if gradients else None, facts, by_row)
 
 
 def _first_parameters(code: UserCode, slot: Slot) -> tuple[Tensors, list[Any]]:
@@ -509,6 +510,9 @@ def _layer_inputs(slot: Slot, first: Tensors, real_rows: int) -> Tensors:
         "share": is_real / real_rows,
         "presence": is_real / real_rows,
     }
+    if slot.takes_codes:  # any table has the entries 0 and 1, and a second run of zeros can be scaled
+        inputs["a"] = (inputs["a"] > 0).double()
+        inputs["a"][1] = 0
     for name, tensor in first.items():
         inputs[f"p.{name}"] = tensor.expand(RUNS, *tensor.shape).clone()
         if name in slot.trained:  # a gain of 1 or a bias of 0 would hide a wrong term
