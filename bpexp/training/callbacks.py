@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bpexp.backprop.callbacks import CALLBACKS
 from bpexp.config.plugins.loading import describe
-from bpexp.config.plugins.seeding import Purpose, borrowed_generator, torch_seed
+from bpexp.config.plugins.seeding import Purpose, borrowed_generators, seed_generators, torch_seed
 from bpexp.errors import InputError
 from bpexp.settings import NOT_NEGATIVE
 from bpexp.training.arguments import as_tensor
@@ -39,10 +39,10 @@ class Callbacks:
         seeds = {seed: torch_seed(seed, epoch, Purpose.CALLBACK) for seed in self._loop.seeds}
         params = self._loop.stack.state.params
         stopped = []
-        with borrowed_generator(), torch.enable_grad():
+        with borrowed_generators(), torch.enable_grad():
             for run in self._status.healthy_runs(epoch + 1):
                 view = RunView(self._loop, self._rows, params, run, epoch, self.states[run])
-                torch.default_generator.manual_seed(seeds[view.seed])
+                seed_generators(seeds[view.seed])
                 if self._call(view, run) and view.stopped:
                     stopped.append(run)
         if stopped:
@@ -107,8 +107,7 @@ class Callbacks:
         if view.lr != self._loop.lr[run]:
             rate = view.lr.item() if isinstance(view.lr, Tensor) else view.lr
             self._loop.lr[run] = NOT_NEGATIVE.canonical("run.lr", rate)
-        _require_storable(view.state)
-        self.states[run] = view.state
+        self.states[run] = _storable(view.state)
         if "net" in vars(view):
             if not hasattr(view.net, "params") or len(view.net.params) != len(state.params):
                 raise InputError(f"run.net must stay a Network of {len(state.params)} layers")
@@ -141,12 +140,15 @@ def _copy_back(
         room.copy_(value.reshape(room.shape))
 
 
-def _require_storable(state: Any) -> None:
+def _storable(state: Any) -> dict[str, Any]:
+    """Return the state as a checkpoint would give it back, with Python's numbers in place of numpy's."""
     if not isinstance(state, dict):
         raise InputError(f"run.state must stay a dict; got {type(state).__name__}")
+    state = {key: value.item() if isinstance(value, np.generic) else value for key, value in state.items()}
     for key, value in state.items():
         if not isinstance(key, str) or not (isinstance(value, Tensor) or type(value) in (bool, int, float)):
             raise InputError(
                 f"run.state is checkpointed, so it holds only tensors and plain numbers, by name; "
                 f"{key!r} is a {type(value).__name__}"
             )
+    return state

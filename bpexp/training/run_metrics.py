@@ -12,7 +12,7 @@ from torch import Tensor
 from bpexp.backprop.metrics import METRICS
 from bpexp.config.models import model_of, scales_by_channel
 from bpexp.config.plugins.loading import describe
-from bpexp.config.plugins.seeding import Purpose, borrowed_generator, torch_seed
+from bpexp.config.plugins.seeding import Purpose, borrowed_generators, seed_generators, torch_seed
 from bpexp.config.run_config import Run
 from bpexp.data.dataset import Dataset
 from bpexp.engine.stacked import Stacked
@@ -44,7 +44,7 @@ class RunMetrics:
         """
         found: Arrays = {}
         params = self._loop.stack.scored_params
-        with borrowed_generator(), torch.enable_grad():
+        with borrowed_generators(), torch.enable_grad():
             for run in self._status.healthy_runs(epochs):
                 epoch = int(epochs[run])
                 state = states[run] if states else {}
@@ -87,13 +87,13 @@ def preview(name: str, run: Run, dataset: Dataset) -> Arrays:
     stack = new_stack(model, [run], torch.device("cpu"), Stacked())
     loop = TrainingLoop(Carry(stack, of_splits(stack, dataset, [split])), [run.seed], split.train[None])
     view = RunView(loop, ScaledRows(loop, split.val[None]), stack.scored_params, 0, 0, {})
-    with borrowed_generator(), torch.enable_grad():
+    with borrowed_generators(), torch.enable_grad():
         return _measure(name, METRICS[name](), view)
 
 
 def _measure(name: str, metric: Any, view: RunView) -> Arrays:
-    """Call a metric, and return copies of its values by their names. The caller borrows the generator."""
-    torch.default_generator.manual_seed(torch_seed(view.seed, view.epoch, Purpose.METRIC))
+    """Call a metric, and return copies of its values by their names. The caller borrows the generators."""
+    seed_generators(torch_seed(view.seed, view.epoch, Purpose.METRIC))
     try:
         result = metric.measure(view)
     except Exception as error:

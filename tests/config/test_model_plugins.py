@@ -241,3 +241,15 @@ def test_a_broken_whole_optimizer_is_refused_before_it_trains(methods, message):
     whole(**methods)
     with pytest.raises(bpexp.InputError, match=message):
         request("optimizer=whole")
+
+
+def test_a_layer_written_for_one_network_is_told_so():
+    class Flipped:
+        def forward(self, p, a):
+            return torch.mm(torch.eye(4).flip(0).to(a), a), None
+
+        def backward(self, p, saved, e):
+            return e.flip(0), {}
+
+    with pytest.raises(bpexp.InputError, match="It works on one network"):
+        bpexp.fit(bpexp.Network.from_layers([Flipped(), Dense(3)], 4), X, Y)

@@ -1,5 +1,7 @@
 """Callbacks, metrics that see the run, and `iter_fit`."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -213,6 +215,21 @@ def test_a_callbacks_noise_follows_the_run_and_leaves_the_callers_generator_alon
     assert torch.equal(torch.get_rng_state(), before)
     alone = sweep("callback=shake lr=0.3 seed=1 epochs=3")
     same(grid.network(alone.runs.id[0]).params, alone.network().params)
+
+
+def test_numpys_and_pythons_noise_repeats_and_their_numbers_can_be_remembered(sweep):
+    def shake(run):
+        run.state["factor"] = np.float32(np.random.rand() + random.random())
+        run.net.weights[0].mul_(run.state["factor"])
+
+    register("callback", "shake", shake)
+    register("metric", "noise", lambda run: np.random.rand())
+    np.random.seed(1)
+    grid = sweep("callback=shake metrics=[noise] seed=0,1 epochs=2").runs.set_index("seed")
+    assert np.random.rand() == np.random.RandomState(1).rand()
+    alone = sweep("callback=shake metrics=[noise] seed=1 epochs=2").runs
+    assert (alone.val_loss[0], alone.noise[0]) == (grid.val_loss[1], grid.noise[1])
+    assert grid.noise[0] != grid.noise[1]
 
 
 def rows(device="cpu"):

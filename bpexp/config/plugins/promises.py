@@ -16,7 +16,15 @@ from bpexp.errors import InputError
 
 def require_promises(sample: Sample) -> None:
     """Raise `InputError` at the first promise that the sample's code breaks."""
-    results, draws = seeded_results(sample, sample.inputs)
+    try:
+        results, draws = seeded_results(sample, sample.inputs)
+    except InputError as error:
+        if not _works_on_one_run(sample):
+            raise
+        raise InputError(
+            f"{error}\nIt works on one network, but an axis before the last two holds separate networks. "
+            "Count axes from the end, and write .mT for .T."
+        ) from error
     _require_finite(sample, results)
     _require_no_state(sample, results)
     if draws and not sample.may_draw:
@@ -45,6 +53,16 @@ def seeded_results(sample: Sample, inputs: Tensors) -> tuple[Tensors, bool]:
 
 def _results(sample: Sample, inputs: Tensors) -> Tensors:
     return seeded_results(sample, inputs)[0]
+
+
+def _works_on_one_run(sample: Sample) -> bool:
+    if not sample.stacked:
+        return False
+    try:
+        _results(sample, mapped(lambda tensor: tensor[0], sample.inputs))
+    except InputError:
+        return False
+    return True
 
 
 def _require_finite(sample: Sample, results: Tensors, precision: str = "") -> None:

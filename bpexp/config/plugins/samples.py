@@ -6,6 +6,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -24,7 +25,7 @@ from bpexp.backprop.plugins import Plugin, takes_activations
 from bpexp.backprop.structure import Slot, Structure, first_parameters, is_built_in
 from bpexp.backprop.whole_step import WholeDescent
 from bpexp.config.plugins.description import describe_values
-from bpexp.config.plugins.foreign import UserCode, call_foreign
+from bpexp.config.plugins.foreign import UserCode
 from bpexp.config.plugins.loading import describe
 from bpexp.config.run_config import RunConfig
 from bpexp.errors import InputError
@@ -471,9 +472,10 @@ def _layer(code: UserCode, slot: Slot, setup: Setup) -> Sample:
         return code.call("forward", parameters(given), given["a"])[0]
 
     # Before σ a layer meets any number, but one further up may count on positive ones.
-    tried = call_foreign(f"forward of {code.title}", code.part.forward, parameters(inputs), inputs["a"])
-    if not isinstance(slot.layer, Norm) and not tried[0].isfinite().all():
-        inputs["a"] = inputs["a"].sigmoid()
+    with suppress(InputError):  # validation meets the same error, and has more to say
+        tried = code.call_carefully("forward", parameters(inputs), inputs["a"])
+        if not isinstance(slot.layer, Norm) and not tried[0].isfinite().all():
+            inputs["a"] = inputs["a"].sigmoid()
     gradients = {} if slot.takes_codes else {"∂C/∂ of its input": "a"}
     gradients |= {f"∂C/∂{name}": f"p.{name}" for name in slot.trained}
     claim = Derivative(

@@ -1,11 +1,13 @@
-"""Torch's own generator, which users' code may draw from. The whole process shares it."""
+"""The global generators that users' code may draw from. The whole process shares them."""
 
+import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import lru_cache
 
+import numpy as np
 import torch
 
 from bpexp.streams import Stream, generator
@@ -45,3 +47,23 @@ def seeded_generator(seed: int, device: torch.device | None = None) -> Iterator[
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+@contextmanager
+def borrowed_generators() -> Iterator[None]:
+    """Borrow numpy's and Python's generators along with torch's, since code between epochs may use any."""
+    with borrowed_generator():
+        of_numpy = np.random.get_state()
+        of_python = random.getstate()
+        try:
+            yield
+        finally:
+            np.random.set_state(of_numpy)
+            random.setstate(of_python)
+
+
+def seed_generators(seed: int) -> None:
+    """Start the three `borrowed_generators` from this seed."""
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed >> 32)  # torch's takes the lower half, and would give the same numbers
+    random.seed(seed)
