@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 from bpexp.backprop.kinds import KINDS as KINDS
 from bpexp.backprop.kinds import Contract
 from bpexp.backprop.parts import Tensor
+from bpexp.backprop.snapshots import Snapshot
 from bpexp.errors import InputError
 from bpexp.settings import BOOLEAN, FILE, Setting, real, typed, whole
 
@@ -157,43 +157,16 @@ def _without_state(method: Callable[[Any], Any], part: Any, title: str) -> Calla
     """One object serves many runs, and isn't checkpointed, so a run fails if it stores something there."""
 
     def call(run: Any) -> Any:
-        before = _attributes(part)
+        before = Snapshot(part)
         result = method(run)
-        for name, contents in _attributes(part).items():
-            if contents != before.get(name):
-                raise InputError(
-                    f"{title} sets self.{name} or changes it, and all runs share that. Set constants in "
-                    "__init__, keep what a callback remembers in run.state, and draw noise with torch.randn."
-                )
+        if name := before.changed_attribute():
+            raise InputError(
+                f"{title} sets self.{name} or changes it, and all runs share that. Set constants in "
+                "__init__, keep what a callback remembers in run.state, and draw from torch's own generator."
+            )
         return result
 
     return call
-
-
-def _attributes(part: Any) -> dict[str, Any]:
-    """Take a snapshot of an object's attributes, but for its cached properties."""
-    snapshot = {}
-    for name, value in getattr(part, "__dict__", {}).items():
-        if not isinstance(getattr(type(part), name, None), cached_property):
-            snapshot[name] = _snapshot(value)
-    return snapshot
-
-
-def _snapshot(value: Any) -> Any:
-    """Return something that differs once the value is replaced, or a container or a generator changes."""
-    import numpy as np  # --help and reports import this module, and needn't wait for these
-    import torch
-
-    if isinstance(value, dict):
-        return [(key, _snapshot(entry)) for key, entry in value.items()]
-    if isinstance(value, list | tuple | set | deque):
-        return [_snapshot(entry) for entry in value]
-    if isinstance(value, torch.Generator):
-        return value.get_state().numpy().tobytes()
-    if isinstance(value, np.random.Generator):
-        return repr(value.bit_generator.state)
-    edits = value._version if isinstance(value, torch.Tensor) and not value.is_inference() else 0
-    return id(value), edits, value  # holding the value keeps its id from being used again
 
 
 def _decorator(kind: str, methods: str) -> Callable[[str], Callable[[Class], Class]]:

@@ -13,13 +13,16 @@ from torch import Tensor
 from bpexp.backprop.model import Model
 from bpexp.backprop.parts import Tensors
 from bpexp.backprop.plugins import PLUGINS
+from bpexp.backprop.snapshots import Snapshot
 from bpexp.backprop.structure import is_built_in
 from bpexp.config.completion import complete, require_suitable
 from bpexp.config.keys import checked_keywords, part_settings
+from bpexp.config.plugins.samples import users_slots
 from bpexp.config.plugins.validation import validate
 from bpexp.config.run_config import RunConfig
 from bpexp.engine.threads import Threads
 from bpexp.errors import InputError
+from bpexp.training.arguments import require_separate
 from bpexp.training.device_dataset import Carry, as_given
 from bpexp.training.devices import full_precision
 from bpexp.training.loop import TrainingLoop, train_step
@@ -90,6 +93,8 @@ class FitLoop:
                 carry, [given["seed"]], np.arange(len(x))[None], None, step_function, count
             )
         self._params = of_run(stack.state.params, 0)
+        self._users_slots = users_slots(model.structure)
+        self._note_layers()
 
     def __enter__(self) -> Self:
         self._threads = self._engine.threads = Threads(torch.get_num_threads())
@@ -115,11 +120,19 @@ class FitLoop:
 
     def read_weights(self, net: Network) -> None:
         """Take the network's weights, which its owner may have edited."""
+        for slot, snapshot in zip(self._users_slots, self._snapshots, strict=True):
+            if name := snapshot.changed_attribute():
+                raise InputError(
+                    f"the attribute {name} of {slot} has changed, but training takes it for a constant.\n"
+                    "Make it a parameter that the layer lists as `fixed`, and edit that in net.params."
+                )
+        require_separate(net.params)
         self._copy_in(self._as_it_trains(net).tensors())
 
     def write_weights(self, net: Network) -> None:
         """Give the network the weights that train."""
         self._as_it_trains(net).assign(self._params)
+        self._note_layers()
 
     def write_scored_weights(self, net: Network) -> None:
         """Give the network the weights to keep, which an optimizer's `eval_params` may set apart."""
@@ -129,6 +142,9 @@ class FitLoop:
         with self._computing():
             self.loop.average()
         self._as_it_trains(net).assign(of_run(self.loop.stack.scored_params, 0))
+
+    def _note_layers(self) -> None:
+        self._snapshots = [Snapshot(slot.layer) for slot in self._users_slots]
 
     def _as_it_trains(self, net: Network) -> Network:
         """Return the network with the same tensors, and with the Dropout layers that `dropout=` adds."""

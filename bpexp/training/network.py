@@ -21,7 +21,7 @@ from bpexp.config.keys import checked, checked_keywords, part_settings
 from bpexp.errors import InputError
 from bpexp.training.arguments import as_inputs, as_targets, as_tensor
 from bpexp.training.first_weights import add_feedback, first_weights
-from bpexp.training.parameter_lists import BiasVectors, matrices, norm_dicts
+from bpexp.training.parameter_lists import BiasVectors, EditableParameters, matrices, norm_dicts
 
 _CHAIN_KEYS = ("activation", "norm", "residual", "bias", "rule", "parametrization")
 _INIT_KEYS = ("init", "init_scale")
@@ -139,7 +139,7 @@ class Network:
         net = cls.__new__(cls)
         net._model = model
         net._bias_vectors = BiasVectors()
-        net.params = [Parameters(p) for p in params]
+        net.params = [EditableParameters(p) for p in params]
         return net
 
     def __call__(self, x: Any) -> Tensor:
@@ -256,7 +256,8 @@ class Network:
         for p, new in zip(self.params, params, strict=True):
             for name, value in new.items():
                 old = p[name]
-                if isinstance(old, Tensor) and old.dtype == value.dtype and old.device == value.device:
+                has_room = isinstance(old, Tensor) and not _is_expanded(old)
+                if has_room and old.dtype == value.dtype and old.device == value.device:
                     old.detach().copy_(value)
                 else:
                     p[name] = value.clone(memory_format=torch.contiguous_format)
@@ -296,7 +297,7 @@ class Network:
     def _adopt(self, model: Model, params: Sequence[Tensors], like: Tensor) -> None:
         self._model = model
         self._bias_vectors = BiasVectors()
-        self.params = [Parameters() for _ in params]
+        self.params = [EditableParameters() for _ in params]
         for p, given in zip(self.params, params, strict=True):
             for name, tensor in given.items():
                 p[name] = tensor.to(like, copy=True, memory_format=torch.contiguous_format)
@@ -362,3 +363,10 @@ def _perceptron(
     chain = Chain(sizes, activations, given["norm"], given["residual"], given["bias"])
     mup = given["parametrization"] == "mup"
     return Model(Structure.of_chain(chain, values), output, rule=given["rule"], mup=mup, values=values)
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    """Tell whether several entries lie in one place in memory, as after `expand`."""
+    if tensor.is_contiguous():
+        return False
+    return any(length > 1 and step == 0 for length, step in zip(tensor.shape, tensor.stride(), strict=True))

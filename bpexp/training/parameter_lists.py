@@ -12,6 +12,13 @@ from bpexp.errors import InputError
 from bpexp.training.arguments import as_tensor
 
 
+class EditableParameters(Parameters):
+    """An entry of `net.params`. As `p.W` is `p["W"]`, so setting one sets the other."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+
 class ParameterList(list):
     """A list that tells the network when one of its entries is replaced."""
 

@@ -291,3 +291,29 @@ def test_a_constant_in_float32_is_refused_with_the_remedy():
 
     with pytest.raises(InputError, match=r"Cast a constant with \.to\(a\)"):
         Network.from_layers([Projection(), Dense(3)], 4)
+
+
+def test_a_parameter_may_be_replaced_as_an_attribute_and_by_an_expanded_tensor():
+    net = Network([4, 3])
+    net.params[0].W = torch.zeros(1, 4).expand(3, 4)
+    plain = Network.from_weights([torch.zeros(3, 4)], net.biases)
+    assert bpexp.fit(net, X, Y) == bpexp.fit(plain, X, Y)
+    assert torch.equal(net.weights[0], plain.weights[0])
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda net, layer: setattr(layer, "units", 5), "attribute units of layer 0"),
+        (lambda net, layer: net.params[1].update(W=net.params[0]["values"]), "share memory"),
+    ],
+)
+def test_iter_fit_refuses_an_edit_that_training_would_miss(edit, message):
+    layer = Gated(4)
+    net = Network.from_layers([layer, Dense(4), Dense(3)], 4)
+    losses = bpexp.iter_fit(net, X, Y, epochs=3)
+    next(losses)
+    next(losses)
+    edit(net, layer)
+    with pytest.raises(InputError, match=message):
+        next(losses)
