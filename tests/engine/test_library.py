@@ -49,6 +49,18 @@ def test_exact_kernels_are_made_for_much_work_and_only_so_many(compiled, run_wid
     assert len([sizes for sizes in compiled if sizes]) == 3
 
 
+def test_a_loop_that_is_called_again_and_again_gets_exact_kernels(compiled, threads, monkeypatch):
+    monkeypatch.setattr(library, "_WORTH_AN_EXACT_VERSION", 1_000_000)
+    engine = Native(instruction_set(), torch.float32, threads)
+    engine.library = library.Library(engine.machine)
+    loop = Loop(lambda given: {"W": given["W"] + 1}, {"W": engine.hold(torch.zeros(1, 30, 30))})
+    engine.run([(loop, {})], 1)
+    assert compiled == [None]
+    for _ in range(299):
+        engine.run([(loop, {})], 1)
+    assert compiled[-1] is not None and (loop.held["W"] == 300).all()
+
+
 def test_the_folder_keeps_the_files_used_last_and_whatever_is_not_ours(tmp_path, monkeypatch):
     monkeypatch.setenv("BPEXP_CACHE", str(tmp_path))
     monkeypatch.setattr(cache, "MOST_FILES", 10)

@@ -10,7 +10,7 @@ from torch import Tensor
 from bpexp.engine.graph import Graph
 from bpexp.engine.loops import Call, Loop, Operands, steps
 from bpexp.engine.native.jobs import BoundLoop, Job
-from bpexp.engine.native.library import library_for
+from bpexp.engine.native.library import Library, library_for
 from bpexp.engine.native.machine import InstructionSet, machine_for
 from bpexp.engine.native.operands import fill_row, laid_out, with_one_more_step
 from bpexp.engine.native.program import Program, lower
@@ -24,11 +24,21 @@ _programs: dict[tuple, Program] = {}
 
 
 class _CompiledLoop:
-    def __init__(self, program: Program, kernels: np.ndarray, held: dict[str, np.ndarray]) -> None:
+    def __init__(self, program: Program, library: Library, held: dict[str, np.ndarray], ahead: int) -> None:
         self.program = program
-        self._kernels = kernels
+        self._library = library
+        self._kernels = program.compile(library, ahead)
+        self._steps_expected = ahead
+        self._steps_taken = 0
         self._held = held
         self._tables: dict[int, np.ndarray] = {}  # with the held operands' rows, by the number of runs
+
+    def expect(self, steps: int) -> None:
+        """Count steps that are about to be taken. Twice the estimate may earn better kernels."""
+        self._steps_taken += steps
+        if self._steps_taken > 2 * self._steps_expected:
+            self._kernels = self.program.compile(self._library, self._steps_taken)
+            self._steps_expected += self._steps_taken
 
     def bind(self, varying: dict[str, np.ndarray], runs: int, steps: int) -> BoundLoop:
         if runs not in self._tables:
@@ -69,6 +79,7 @@ class Native:
         copies = []  # which must last until the job is done
         for loop, varying in calls:
             compiled = loop.prepared[Native]
+            compiled.expect(runs * epochs * steps(varying))
             copies.append(self._for_kernels(varying, compiled.program))
             loops.append(compiled.bind(copies[-1], runs, steps(varying)))
         Job(self.machine, loops, runs, epochs).run(self.threads)
@@ -105,7 +116,7 @@ class Native:
                 held[name] = laid_out(graph.tensors[name].numpy(), self.lanes)
             else:
                 held[name] = loop.held[name].numpy()
-        return _CompiledLoop(program, program.compile(self.library, loop.steps_ahead), held)
+        return _CompiledLoop(program, self.library, held, loop.steps_ahead)
 
     def _program(self, graph: Graph, varying: Operands) -> Program:
         """Lower the graph, unless an equal one has been lowered lately."""
