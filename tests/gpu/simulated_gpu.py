@@ -453,6 +453,8 @@ def install():
 
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(torch.cuda, **DRIVER))
+        # In a CUDA build of torch, torch.optim would otherwise ask the real driver for its stream.
+        stack.enter_context(patch.object(torch.accelerator, "current_accelerator", lambda **options: None))
         stack.enter_context(patch.object(threading.Thread, "run", run_under_rules))
         stack.enter_context(on_device(0))
         stack.enter_context(Rules())
