@@ -18,9 +18,11 @@ _FEWEST_DATES = 3  # one for each part
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _THREE_PAIRS = r"\d\d[-.]\d\d[-.]\d\d"  # which is also how some write the time of day
+_QUARTER = r"(19|20)\d\d[- ]?q[1-4]|q[1-4][- ](19|20)\d\d"  # read as if a month, which keeps the order
 _DAY = (
     r"\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d{4}-(0\d|1[012])|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     rf"|{_THREE_PAIRS}|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d\d(\d\d)?"
+    rf"|(0?[1-9]|1[012])/(19|20)\d\d|{_QUARTER}"
 )
 _DATE = re.compile(rf"(?i)({_DAY})([T ]\d\d?:.*)?")
 _MOMENT = re.compile(
@@ -30,7 +32,7 @@ _MOMENT = re.compile(
 _DATE_NAME = r"(?i)(^|[\W_])(date|date_?time|time_?stamp|datum|fecha)($|[\W_])|日期"
 _FORMATS = (  # of a day, once its fields are joined by spaces
     *("%Y %m %d", "%Y%m%d", "%Y %m", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d"),
-    *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%b %Y", "%b %y"),
+    *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%b %Y", "%b %y", "%m %Y"),
 )
 
 

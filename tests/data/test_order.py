@@ -35,6 +35,12 @@ def test_the_earliest_rows_train_however_dates_are_written(read, form):
     assert parts(newest_first)[2] == list(range(20))
 
 
+@pytest.mark.parametrize(("step", "form"), [("Q", "%YQ%q"), ("Q", "%Y-Q%q"), ("Q", "Q%q %Y"), ("M", "%m/%Y")])
+def test_quarters_and_months_are_dates(step, form):
+    periods = pd.period_range("1990-07", periods=100, freq=step).strftime(form)
+    assert parts(from_arrays(FRAME.assign(day=periods), PRICE)) == IN_TURN
+
+
 @pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p"])
 def test_times_within_one_day_count(form):
     times = pd.date_range("2024-01-02 08:00", periods=100, freq="7min").strftime(form)
