@@ -1,5 +1,6 @@
 """Stock Hydra multirun, `nn.Sequential`, autograd and `SummaryWriter`: the script that bpexp replaces."""
 
+import argparse
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -76,6 +77,8 @@ def _multirun(workload: Workload, out: Path, task: Callable[[DictConfig], object
         f"hydra.sweep.dir={QuotedString(str(out), Quote.single).with_quotes()}",
         *(f"{key}={','.join(map(str, values))}" for key, values in axes.items()),
     ]
+    # From Python 3.14 on, argparse would refuse one of Hydra 1.3's help texts.
+    argparse.ArgumentParser._check_help = lambda parser, action: None  # type: ignore[attr-defined]
     hydra.main(config_path=None, config_name="peer", version_base="1.3")(task)()
 
 

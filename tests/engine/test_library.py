@@ -50,7 +50,7 @@ def test_exact_kernels_are_made_for_much_work_and_only_so_many(compiled, run_wid
 
 
 def test_a_loop_that_is_called_again_and_again_gets_exact_kernels(compiled, threads, monkeypatch):
-    monkeypatch.setattr(library, "_WORTH_AN_EXACT_VERSION", 1_000_000)
+    monkeypatch.setattr(library, "_WORTH_OPTIMISING", 1_000_000)
     engine = Native(instruction_set(), torch.float32, threads)
     engine.library = library.Library(engine.machine)
     loop = Loop(lambda given: {"W": given["W"] + 1}, {"W": engine.hold(torch.zeros(1, 30, 30))})

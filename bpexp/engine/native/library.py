@@ -22,6 +22,7 @@ from bpexp.engine.native.tiling import exact_tiling, general_tiling, work
 # In multiply-adds: the work from which a version saves more time than it takes to compile.
 _WORTH_OPTIMISING = 150_000_000
 _WORTH_AN_EXACT_VERSION = 600_000_000
+_FEW_SIZES = 4
 _MOST_EXACT_VERSIONS = 2000  # each may take two of the 65,000 memory mappings that Linux allows a process
 _MOST_SIZES_TALLIED = 10_000
 
@@ -45,6 +46,7 @@ class Library:
         self._exact: set[Version] = set()
         self._work_by_size = Counter[Version]()
         self._general_work = Counter[Kernel]()
+        self._sizes_seen = Counter[Kernel]()
 
     def compile(self, launches: Sequence[Launch], times: int) -> list[Compiled]:
         """Find code for launches that will each be made about so many times."""
@@ -68,15 +70,20 @@ class Library:
         exact_versions = [Version(launch.kernel, launch.sizes, optimised=True) for launch in launches]
         for launch, exact in zip(launches, exact_versions, strict=True):
             asked = times * work(launch.kernel, launch.sizes)
+            if exact not in self._work_by_size:
+                self._sizes_seen[launch.kernel] += 1
             self._work_by_size[exact] += asked
-            if (
-                self._work_by_size[exact] > _WORTH_AN_EXACT_VERSION
-                and len(self._exact) < _MOST_EXACT_VERSIONS
-            ):
+            if self._deserves(exact):
                 self._exact.add(exact)
             if exact not in self._exact:
                 self._general_work[launch.kernel] += asked
         return [exact if exact in self._exact else self._general(exact.kernel) for exact in exact_versions]
+
+    def _deserves(self, exact: Version) -> bool:
+        """Say whether to make an exact version. For a few sizes it costs no more than the general one."""
+        is_shared = self._sizes_seen[exact.kernel] > _FEW_SIZES
+        worth = _WORTH_AN_EXACT_VERSION if is_shared else _WORTH_OPTIMISING
+        return self._work_by_size[exact] > worth and len(self._exact) < _MOST_EXACT_VERSIONS
 
     def _general(self, kernel: Kernel) -> Version:
         return Version(kernel, None, optimised=self._general_work[kernel] > _WORTH_OPTIMISING)
