@@ -23,13 +23,10 @@ def markdown(hardware: Hardware, races: list[Race]) -> str:
     details = [section for race in races for section in _details(race, hardware)]
     summary = _table([_summary(race, hardware) for race in races])
     sections = [_machine(hardware), *details, "### Against the targets", summary]
-    drawn = [
-        min(speedups(race).values(), default=0) for race in races if race.workload.name.startswith("drawn")
-    ]
-    if drawn:
-        sections.append(
-            f"Of the drawn workloads the worst is at {min(drawn):.2f}×, the median at {median(drawn):.2f}×."
-        )
+    drawn = [speedups(race) for race in races if race.workload.name.startswith("drawn")]
+    if drawn and all(drawn):
+        ratios = [min(by_peer.values()) for by_peer in drawn]
+        sections.append(f"The worst drawn one: {min(ratios):.2f}×. The median: {median(ratios):.2f}×.")
     return "\n\n".join([*sections, LEGEND])
 
 
