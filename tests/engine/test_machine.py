@@ -45,6 +45,17 @@ def test_functions_that_were_compiled_together_are_found_alone(cache, monkeypatc
     assert answer() == 7
 
 
+def test_a_file_may_bring_a_function_that_is_loaded_already(cache):
+    machine = Machine(instruction_set())
+    assert answer(machine) == 7
+    (file,) = cache.iterdir()
+    file.unlink()
+    eight = SEVEN.replace("7", "8")
+    Machine(instruction_set()).addresses([eight, SEVEN])
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(machine.address(eight))() == 8
+    assert answer(machine) == 7
+
+
 @pytest.mark.parametrize(
     "damage", [lambda code: b"", lambda code: code[:99], lambda code: code.replace(b"\7", b"\6")]
 )
