@@ -228,6 +228,58 @@ def _pad(x: Traced, pad: Sequence[int], mode: str = "constant", value: float | N
     return x.like(x.node)
 
 
+@op("getitem")
+def _slice(x: Traced, key: Any) -> Traced:
+    """Take slices along the last axes, as in `a[..., :4, :]`."""
+    if (
+        not isinstance(key, tuple)
+        or key[0] is not ...
+        or not all(isinstance(part, slice) for part in key[1:])
+    ):
+        raise Untraceable("getitem with anything but ... and then slices")
+    for dim, part in enumerate(key[1:], start=1 - len(key)):
+        if part != slice(None):
+            x = _lines(x, dim, np.arange(_length(x, dim))[part])
+    return x.view_of(x.node)
+
+
+@op("split")
+def _split(x: Traced, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Traced, ...]:
+    pieces = torch.arange(_length(x, dim)).split(split_size_or_sections)
+    return tuple(_lines(x, dim, piece.numpy()) for piece in pieces)
+
+
+@op("chunk")
+def _chunk(x: Traced, chunks: int, dim: int = 0) -> tuple[Traced, ...]:
+    return _split(x, math.ceil(_length(x, dim) / chunks), dim)
+
+
+@op("cat", "concat")
+def _cat(tensors: Sequence[Traced], dim: int = 0) -> Traced:
+    """Put each tensor among zeros in its own place, and add them up."""
+    lengths = [_length(x, dim) for x in tensors]
+    placed = []
+    for number, x in enumerate(tensors):
+        zeros = (sum(lengths[:number]), sum(lengths[number + 1 :]))
+        placed.append(_lines(x, dim, np.pad(np.arange(lengths[number]), zeros, constant_values=-1)))
+    return reduce(OPS["add"], placed).clone()
+
+
+def _length(x: Traced, dim: int) -> int:
+    """Count the lines along an axis that may be cut up or joined, which a batch's rows may not."""
+    (axis,) = _axes(x, dim)
+    if type(x.node.shape[axis]) is Rows:
+        raise Untraceable("cutting or joining along a batch's rows")
+    return x.node.shape[axis]
+
+
+def _lines(x: Traced, dim: int, indices: np.ndarray) -> Traced:
+    if not len(indices):
+        raise Untraceable("an empty slice")
+    (axis,) = _axes(x, dim)
+    return x.view_of(_gather(x, axis, indices))
+
+
 def _gather(x: Traced, axis: int, indices: np.ndarray) -> Node:
     if not x.dtype.is_floating_point:
         raise Untraceable(f"a gather of {x.dtype}")

@@ -61,6 +61,9 @@ TRACEABLE = [
     lambda x: x if isinstance(x, torch.Tensor) and torch.is_tensor(x) else -x,
     lambda x: x.clone().mul_(2) + x,
     add_to_an_alias,
+    lambda x: torch.cat(x.chunk(2, -2)[::-1], dim=-2) * torch.cat(torch.split(x, [3, 4], -1)[::-1], -1),
+    lambda x: torch.cat([x[..., 1::2, :] * x[..., :2, :], x[..., -3:, :].exp()], -2) + x[..., 4:, :],
+    lambda x: torch.cat([x / 0, x], -2)[..., 5:, :] + x[..., 2:3],
 ]
 UNTRACEABLE = {
     "var_mean": lambda x: torch.var_mean(x, -1, keepdim=True)[0] + x,

@@ -317,3 +317,19 @@ def test_iter_fit_refuses_an_edit_that_training_would_miss(edit, message):
     edit(net, layer)
     with pytest.raises(InputError, match=message):
         next(losses)
+
+
+def test_a_layer_that_cuts_and_joins_its_units_is_compiled():
+    class Halves:
+        def forward(self, p, z):
+            u, v = z.chunk(2, dim=-2)
+            return u * v, z
+
+        def backward(self, p, z, e):
+            return torch.cat([e * z[..., 9:, :], e * z[..., :9, :]], dim=-2), {}
+
+    net = Network.from_layers([Dense(18), Halves(), Dense(3)], 4, dtype=torch.float64)
+    model = net.to_torch()
+    torch.nn.functional.cross_entropy(model[:-1](X.double()), Y).backward()
+    bpexp.fit(net, X, Y, lr=1, batch_size="full", engine="native")
+    assert_close(net.weights[0], model[0].weight.detach() - model[0].weight.grad, rtol=0, atol=1e-12)
