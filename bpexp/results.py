@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from bpexp.analysis.compare import Comparison
-    from bpexp.analysis.leaderboard import Place
     from bpexp.analysis.measures import Clock
-    from bpexp.analysis.plots.histories import Log
+    from bpexp.analysis.plots.curves import Log
+    from bpexp.analysis.ranking import Place
     from bpexp.study.models import Predictor
     from bpexp.training.network import Network
 
@@ -125,7 +125,7 @@ class Study(StoredStudy):
 
     def _first_place(self) -> "Place":
         from bpexp.analysis.grid import build_grid
-        from bpexp.analysis.leaderboard import leaderboard
+        from bpexp.analysis.ranking import leaderboard
 
         grid = build_grid(self)
         if places := leaderboard(grid.settings):

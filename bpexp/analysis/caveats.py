@@ -8,10 +8,9 @@ from pathlib import Path
 from bpexp.analysis.commands import advice, is_sweep, may_search, more_epochs
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.pairs import Outcome
-from bpexp.analysis.phrases import describe, first_few, label, listed
+from bpexp.analysis.phrases import RATE_REACH, Section, describe, first_few, label, listed
 from bpexp.analysis.progress import Stage
 from bpexp.analysis.runs import value_of
-from bpexp.analysis.searches import searches, shortfalls
 from bpexp.analysis.setting import TunedSetting
 from bpexp.data.wording import count
 from bpexp.limits import MAX_RUNS
@@ -26,7 +25,11 @@ _STAND_INS = {
 }
 
 
-def caveats(findings: Findings, out: Path | None = None) -> list[str]:
+def caveats(findings: Findings, out: Path | None = None) -> Section:
+    return Section("Read with care", _lines(findings, out))
+
+
+def _lines(findings: Findings, out: Path | None) -> list[str]:
     if findings.grid.all_diverged:
         return [*_missing(findings, out), _lower_rates(findings, out)]
     return [
@@ -35,7 +38,7 @@ def caveats(findings: Findings, out: Path | None = None) -> list[str]:
         *_unanswered(findings),
         *_lost_seeds(findings),
         *_training(findings, out),
-        *(line for search in searches(findings.study) for line in shortfalls(search)),
+        *_caps(findings),
         *_rates(findings, out),
         *_divergence(findings),
         *_seeds(findings, out),
@@ -104,6 +107,19 @@ def _training(findings: Findings, out: Path | None) -> Iterator[str]:
     if stopped := [setting for setting in improving if findings.progress[setting].stopped]:
         remedy = "more patience" if value_of(stopped[0].runs[0].row.get("patience")) else "a later stop"
         yield f"Still improving, so {remedy} may change the result: {_names(findings, stopped)}."
+
+
+def _caps(findings: Findings) -> Iterator[str]:
+    """Say where a cap ended a search."""
+    for search in findings.searches:
+        if search["rate_capped"]:
+            yield f"lr=auto stopped at its cap, {RATE_REACH}. To go further, list the rates."
+        for budget in search["budgets"]:
+            if budget["cut_short"]:
+                yield (
+                    f"epochs=auto stopped at its cap of {budget['cap']:,} on {label(budget['data'])}, before "
+                    "every setting had converged. To go further, give epochs a number."
+                )
 
 
 def _rates(findings: Findings, out: Path | None) -> Iterator[str]:

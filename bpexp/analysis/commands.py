@@ -3,9 +3,8 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from bpexp.analysis.combinations import may_be_null
+from bpexp.analysis.grid import may_be_null
 from bpexp.analysis.phrases import label
 from bpexp.analysis.runs import ScoredRun, value_of
 from bpexp.analysis.setting import TunedSetting
@@ -15,14 +14,12 @@ from bpexp.config.grammar import parse
 from bpexp.config.quoting import command_line, protect
 from bpexp.config.sweep_record import SweepRecord
 from bpexp.limits import MAX_EPOCHS
-
-if TYPE_CHECKING:
-    from bpexp.study.reader import StoredStudy
+from bpexp.study.reader import StoredStudy
 
 LONGER = 3  # the factor on epochs that were chosen to be more than the default
 
 
-def advice(study: "StoredStudy", out: Path | None, purpose: str, *changes: str) -> str:
+def advice(study: StoredStudy, out: Path | None, purpose: str, *changes: str) -> str:
     """Return the sentence and the command that repeat the sweep with `changes`, or "" if none can.
 
     A selection has no one command, an arm's keys can't be overridden, and another sweeper reads a list as a
@@ -40,7 +37,7 @@ def advice(study: "StoredStudy", out: Path | None, purpose: str, *changes: str) 
     return f" {purpose}:\n{_written(study, command, _changed(arguments, changes, out))}"
 
 
-def more_epochs(study: "StoredStudy", out: Path | None, settings: Sequence[TunedSetting]) -> str:
+def more_epochs(study: StoredStudy, out: Path | None, settings: Sequence[TunedSetting]) -> str:
     """Advise longer training. `epochs=auto` starts from the default, so it may stop short of more."""
     sweep = study.latest
     if "epochs" in sweep.swept or (sweep.search and sweep.search["budgets"]):
@@ -54,7 +51,7 @@ def more_epochs(study: "StoredStudy", out: Path | None, settings: Sequence[Tuned
     return advice(study, out, f"To train for {epochs:,} epochs", f"epochs={epochs}")
 
 
-def train_alone(study: "StoredStudy", run: ScoredRun, out: Path | None) -> str:
+def train_alone(study: StoredStudy, run: ScoredRun, out: Path | None) -> str:
     """Return the command that names this one run, from that of the last selected sweep to name it."""
     sweeps = [study.sweeps[number] for number in reversed(study.selected)]
     sweep = next((sweep for sweep in sweeps if run.id in sweep.run_ids), sweeps[0])
@@ -102,7 +99,7 @@ def _changed(arguments: Sequence[str], changes: Sequence[str], out: Path | None)
     return [*(argument for argument in arguments if _key(argument) not in replaced), *changes]
 
 
-def _written(study: "StoredStudy", command: str, arguments: list[str]) -> str:
+def _written(study: StoredStudy, command: str, arguments: list[str]) -> str:
     """No command line can name arrays, or plug-ins that a program registered, so those get a call."""
     entries = [study.entry(run_id) for run_id in study.latest.run_ids if run_id in study]
     info = study.info(entries[0].run.id)

@@ -1,36 +1,25 @@
 """From a sweep to an answer."""
 
-import io
 import textwrap
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
+import jinja2
 import pandas as pd
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from bpexp.analysis.caveats import caveats
-from bpexp.analysis.export import fill
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.measures import Clock
 from bpexp.analysis.phrases import Section, label
-from bpexp.analysis.tabulation import Cells, cells, differences_frame, settings_frame
+from bpexp.analysis.tables import WIDTH, cells, differences_frame, settings_frame, to_text
 from bpexp.analysis.verdict import answer
-from bpexp.data.wording import count
-
-if TYPE_CHECKING:
-    from bpexp.study.reader import StoredStudy
-
-WIDTH = 100
+from bpexp.study.reader import StoredStudy
 
 # The lines of the verdict and the rows of the table that the terminal shows. The page has the rest.
 COMPARISON = 32, 18
 RANKING = 22, 8
 CAVEAT_LINES = 5  # of those lines, which the answer may not take
-
-CARE = "Read with care"
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,8 +53,8 @@ class Comparison:
         lines = []
         for section in self._answer:
             lines += [section.title, *section.lines]
-        if self._caveats:
-            lines += [CARE, *self._caveats]
+        if self._caveats.lines:
+            lines += [self._caveats.title, *self._caveats.lines]
         return "\n".join(lines)
 
     @cached_property
@@ -73,7 +62,7 @@ class Comparison:
         return answer(self.findings, self.findings.study.path)
 
     @cached_property
-    def _caveats(self) -> list[str]:
+    def _caveats(self) -> Section:
         return caveats(self.findings, self.findings.study.path)
 
     def __repr__(self) -> str:
@@ -81,22 +70,35 @@ class Comparison:
         parts = [textwrap.fill(self.question, WIDTH)] if self.question else []
         parts.append(_within(self._answer, most_lines - CAVEAT_LINES))
         room = most_lines - len("\n\n".join(parts).splitlines())
-        parts.append(_table_text(cells(self.findings), most_rows))
-        if self._caveats:
-            parts.append(_within([Section(CARE, self._caveats)], room))
+        parts.append(to_text(cells(self.findings), most_rows))
+        if self._caveats.lines:
+            parts.append(_within([self._caveats], room))
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
-        care = Section(CARE, self._caveats)
         table = cells(self.findings)
-        return fill("notebook.html", question=self.question, answer=self._answer, table=table, care=care)
+        return fill(
+            "notebook.html", question=self.question, answer=self._answer, table=table, care=self._caveats
+        )
 
 
 def compare(
-    study: "StoredStudy", key: str | None = None, metric: str | None = None, speed: Clock = "epochs"
+    study: StoredStudy, key: str | None = None, metric: str | None = None, speed: Clock = "epochs"
 ) -> Comparison:
     """Compare the selected runs along `key`: by default the experiment's, `arm`, `loss`, or the first."""
     return Comparison(Findings(study, key, metric, speed))
+
+
+def fill(template: str, **values: Any) -> str:
+    """Fill an HTML template. The values are escaped, so the user's text stays text."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bpexp.analysis"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(values)
 
 
 def section_text(section: Section) -> str:
@@ -123,20 +125,3 @@ def _within(sections: list[Section], most_lines: int) -> str:
         if len(text.splitlines()) <= most_lines:
             break
     return text
-
-
-def _table_text(shown: Cells, most_rows: int) -> str:
-    table = Table(box=None, pad_edge=False, collapse_padding=False)
-    for index, name in enumerate(shown.header):
-        is_key = index < shown.keys
-        table.add_column(
-            Text(name), justify="left" if is_key else "right", no_wrap=not is_key, overflow="fold"
-        )
-    for row in shown.rows[:most_rows]:
-        table.add_row(*map(Text, row))
-    text = io.StringIO()
-    Console(file=text, width=WIDTH, color_system=None, force_jupyter=False, legacy_windows=False).print(table)
-    lines = [line.rstrip() for line in text.getvalue().splitlines()]
-    if len(shown.rows) > most_rows:
-        lines.append(f"... and {count(len(shown.rows) - most_rows, 'more row')}, in the report")
-    return "\n".join([*lines, textwrap.fill(shown.legend, WIDTH)])

@@ -16,8 +16,8 @@ from matplotlib.text import Text
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.measures import Measure
 from bpexp.analysis.phrases import describe, label
-from bpexp.analysis.plots import boundaries, histories, profiles, scores
-from bpexp.analysis.plots.histories import Log
+from bpexp.analysis.plots import boundaries, curves, scores
+from bpexp.analysis.plots.curves import Log
 from bpexp.analysis.plots.style import style
 from bpexp.analysis.selected import not_measured
 from bpexp.errors import InputError, unknown
@@ -53,7 +53,7 @@ class Image:
     plot: Plot
     files: dict[str, bytes]  # by suffix
     inches: float  # across
-    leads: bool  # whether it was asked for, and so belongs with the answer
+    asked: bool  # for by the experiment or the reader, so that the page shows it with the answer
 
     @property
     def address(self) -> str:
@@ -84,7 +84,7 @@ FIGURES = {
         "Sensitivity to the rate",
         "The validation score at each rate: the median and the middle half of the seeds that finished. "
         "A cross marks a rate at which some seed diverged.",
-        profiles.rate_sensitivity,
+        curves.rate_sensitivity,
         applies=lambda findings: len(findings.grid.rates) > 1 and _has_results(findings),
         needs="finished runs at several rates, compared along a key other than lr",
     ),
@@ -92,21 +92,21 @@ FIGURES = {
         "Learning curves",
         "The median and the middle half of the seeds, each at its chosen rate. Speed is measured at the "
         "fastest rate, which may reach the common level sooner.",
-        histories.learning_curves,
+        curves.learning_curves,
         over_time=True,
     ),
     "gradient_by_layer": Plot(
         "Gradient size by layer",
         "The norm of each layer's weight gradient: the median and the middle half of the seeds. A line that "
         "falls towards the input is a vanishing gradient. Only layers with weights are counted.",
-        profiles.gradient_by_layer,
+        curves.gradient_by_layer,
         applies=_has_gradients,
         needs="a finished run with diagnostics, which diagnostics_every=0 turns off",
     ),
     "gradient_history": Plot(
         "Gradient size over training",
         "The norm of every layer's weight gradient, on one logarithmic scale. Layer 1 is next to the input.",
-        histories.gradient_history,
+        curves.gradient_history,
         applies=lambda findings: len(findings.grid.settings) == 1 and _has_gradients(findings),
         needs="one setting, with diagnostics. For several, plot 'gradient_norm'",
         over_time=True,
@@ -168,7 +168,7 @@ def _find(findings: Findings, name: str) -> Plot:
         raise unknown("figure or curve", name, [*FIGURES, *filter(findings.tags, families)])
     caption = "The median and the middle half of the seeds, each at its chosen rate."
     noun = label(Measure.of(name).noun)
-    return Plot(noun[0].upper() + noun[1:], caption, partial(histories.draw, name=name), over_time=True)
+    return Plot(noun[0].upper() + noun[1:], caption, partial(curves.history, name=name), over_time=True)
 
 
 def _draw(chosen: Plot, findings: Findings, log: Log) -> Figure:

@@ -2,28 +2,26 @@
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bpexp.analysis.grid import build_grid
-from bpexp.analysis.leaderboard import Place, leaderboard, rivals
 from bpexp.analysis.measures import CLOCKS, Clock
 from bpexp.analysis.pairs import Difference, find_differences
 from bpexp.analysis.progress import measure_progress
+from bpexp.analysis.ranking import Place, leaderboard, rivals
 from bpexp.analysis.runs import Value
 from bpexp.analysis.selected import Curve, family, scalar_curves
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.statistics import seeds_needed
+from bpexp.config.sweep_record import SearchRecord
 from bpexp.errors import unknown
-
-if TYPE_CHECKING:
-    from bpexp.study.reader import StoredStudy
+from bpexp.study.reader import StoredStudy
 
 
 class Findings:
     def __init__(
-        self, study: "StoredStudy", key: str | None = None, metric: str | None = None, clock: Clock = "epochs"
+        self, study: StoredStudy, key: str | None = None, metric: str | None = None, clock: Clock = "epochs"
     ) -> None:
         if clock not in CLOCKS:
             raise unknown("unit of time", clock, CLOCKS)
@@ -51,6 +49,12 @@ class Findings:
     def tests(self) -> int:
         """The size of the family that Holm's adjustment covers."""
         return sum(not math.isnan(difference.p_holm) for difference in self.differences)
+
+    @cached_property
+    def searches(self) -> list[SearchRecord]:
+        """The searches of the selected sweeps, each once."""
+        found = [search for number in self.study.selected if (search := self.study.sweeps[number].search)]
+        return [search for place, search in enumerate(found) if search not in found[:place]]
 
     def as_swept(self, setting: TunedSetting) -> dict[str, Value]:
         """Return a setting's values in the sweep's order, whichever key is compared."""

@@ -5,23 +5,24 @@ Arms are compared within a context, seed by seed.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cache, cached_property
 
-from bpexp.analysis.combinations import assign
 from bpexp.analysis.measures import BALANCED, Measure
-from bpexp.analysis.runs import ScoredRun, Value
+from bpexp.analysis.runs import Row, ScoredRun, Value, grouped, value_of
 from bpexp.analysis.selected import add_metric, read_rows, read_tasks
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.task import Task
+from bpexp.config.keys import RunKeys
 from bpexp.config.sweep_record import Question, SweepRecord
+from bpexp.data.options import DataOptions
 from bpexp.errors import InputError, unknown
+from bpexp.study.reader import StoredStudy
 
-if TYPE_CHECKING:
-    from bpexp.study.reader import StoredStudy
+Combination = tuple[Value, ...]  # a value for each swept key
 
 _QUESTIONS = ("arm", "loss", "model")  # keys that are swept to be compared, rather than tuned
 
@@ -85,7 +86,7 @@ def is_data_key(key: str) -> bool:
     return key in ("data", "data_id") or key.startswith("data.")
 
 
-def build_grid(study: "StoredStudy", key: str | None = None, metric: str | None = None) -> Grid:
+def build_grid(study: StoredStudy, key: str | None = None, metric: str | None = None) -> Grid:
     sweep = study.latest
     rows = read_rows(study)
     question: Question = {} if key or metric else sweep.question
@@ -106,7 +107,7 @@ def build_grid(study: "StoredStudy", key: str | None = None, metric: str | None 
 
     tasks = read_tasks(study, rows)
     runs = {run.id: run for task in tasks.values() for run in task.runs}
-    order, members = assign(rows, keys)
+    order, members = _assign(rows, keys)
     settings = []
     for combination, group in members.items():
         values = dict(zip(keys, combination, strict=True))
@@ -154,7 +155,7 @@ def _checked(key: str, swept: Sequence[str]) -> str:
     return key
 
 
-def _context(study: "StoredStudy", key: str | None) -> list[str]:
+def _context(study: StoredStudy, key: str | None) -> list[str]:
     """List the keys that tell the comparisons apart. Data sets are never paired, so they are among them."""
     sweep = study.latest
     frame = study.latest_runs
@@ -180,3 +181,74 @@ def _looks_for_best(sweep: SweepRecord, keys: Sequence[str]) -> bool:
     if keys and (sweep.other_sweeper or keys[-1] == "lr"):
         return True
     return len(keys) > (2 if set(keys) & set(_QUESTIONS) else 1)
+
+
+def _assign(
+    rows: Sequence[Row], keys: Sequence[str]
+) -> tuple[dict[str, list[Value]], dict[Combination, list[Row]]]:
+    """Return each key's values in order, and the rows of each combination of them, in order too.
+
+    A run on which a key has no effect, such as momentum under sgd, serves every value of that key.
+    """
+    stored = grouped(rows, lambda row: tuple(_cell(row, key) for key in keys))
+
+    order: dict[str, list[Value]] = {}
+    served: dict[Combination, list[list[Value]]] = defaultdict(list)
+    for index, key in enumerate(keys):
+        idle = {values for values in _idle(list(stored), index) if not may_be_null(key, stored[values][0])}
+        order[key] = _in_order(values[index] for values in stored if values not in idle) or [None]
+        for values in stored:
+            served[values].append(order[key] if values in idle else [values[index]])
+
+    members: dict[Combination, list[Row]] = defaultdict(list)
+    for values, group in stored.items():
+        for combination in itertools.product(*served[values]):
+            members[combination] += group
+
+    def places(values: Combination) -> list[int]:
+        return [order[key].index(value) for key, value in zip(keys, values, strict=True)]
+
+    return order, {values: members[values] for values in sorted(members, key=places)}
+
+
+def may_be_null(key: str, row: Row) -> bool:
+    """Tell whether an empty cell is a value like any other, as in `patience=null` or under `hidden=[8,4]`."""
+    if key == "width":
+        return bool(value_of(row.get("depth")))
+    if key in ("depth", "hidden"):
+        return False  # the model has no use for them
+    return key.startswith("data.") or (key in RunKeys.settings and RunKeys.settings[key].default is None)
+
+
+def _cell(row: Row, key: str) -> Value:
+    """runs.csv leaves a data key empty where it has its default."""
+    value = value_of(row.get(key))
+    if value is None and key.startswith("data."):
+        default = getattr(DataOptions, key.removeprefix("data."), None)
+        return default if isinstance(default, str | int | float) else None
+    return value
+
+
+def _idle(combinations: Sequence[Combination], index: int) -> Iterable[Combination]:
+    """Yield the combinations whose cell at `index` is empty, and that never occur with it filled."""
+
+    @cache
+    def with_it_filled(places: tuple[int, ...]) -> set[Combination]:
+        return {_at(places, values) for values in combinations if values[index] is not None}
+
+    for values in combinations:
+        if values[index] is None:
+            places = tuple(place for place, value in enumerate(values) if value is not None)
+            if _at(places, values) not in with_it_filled(places):
+                yield values
+
+
+def _at(places: Sequence[int], values: Combination) -> Combination:
+    return tuple(values[place] for place in places)
+
+
+def _in_order(values: Iterable[Value]) -> list[Value]:
+    """Sort the numbers, and put the rest after them as they came."""
+    distinct = list(dict.fromkeys(values))
+    numbers = sorted(value for value in distinct if isinstance(value, int | float))
+    return [*numbers, *(value for value in distinct if not isinstance(value, int | float))]

@@ -1,22 +1,19 @@
 """How the numbers came about, in enough detail to write a methods section from."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from bpexp.analysis import progress
 from bpexp.analysis.commands import typed
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.pairs import ALL_PAIRS
-from bpexp.analysis.phrases import Section, describe, label, score
+from bpexp.analysis.phrases import RATE_REACH, Section, describe, label, score
 from bpexp.analysis.runs import value_of
-from bpexp.analysis.searches import account, searches
 from bpexp.analysis.statistics import POWER, TURN
 from bpexp.analysis.task import CHANCE_CAP, CHANCE_ERRORS, CHANCE_RMSE, LEVEL
 from bpexp.backprop.formulas import LOSS_FORMULAS, RULE_FORMULAS, SURROGATES
+from bpexp.config.sweep_record import SearchRecord
 from bpexp.data.wording import count
-
-if TYPE_CHECKING:
-    from bpexp.study.reader import StoredStudy
+from bpexp.study.reader import StoredStudy
 
 _LISTED = 24  # values of one key
 
@@ -45,7 +42,7 @@ def methods(findings: Findings) -> list[Section]:
     return [Section(title, list(write(findings))) for title, write in parts.items()]
 
 
-def scope(study: "StoredStudy") -> str:
+def scope(study: StoredStudy) -> str:
     """Say which of the study's runs are reported."""
     total = len(study.sweeps)
     which = f"All {total:,} sweeps" if len(study.selected) > 1 else f"Sweep {study.selected[0]} of {total:,}"
@@ -86,8 +83,8 @@ def _grid(findings: Findings) -> Iterator[str]:
     # A path may be this machine's own, and the notes on the data have named the file.
     others = [text for key, text in listed.items() if key not in swept and not key.endswith("path")]
     yield f"Other settings: {'; '.join(others)}."
-    for search in searches(study):
-        yield from account(search)
+    for search in findings.searches:
+        yield from _search(search)
     yield "A seed fixes the split, the initial weights and the batch order, whatever the other settings."
 
 
@@ -210,3 +207,30 @@ def _software(findings: Findings) -> Iterator[str]:
     versions = ", ".join(f"{name} {version}" for name, version in sweep.versions.items())
     commands = "\n".join(typed(findings.study.sweeps[number]) for number in findings.study.selected)
     yield f"{versions}. Device: {sweep.device}. Started {sweep.created}, by\n{commands}"
+
+
+def _search(search: SearchRecord) -> Iterator[str]:
+    """Describe what `lr=auto` and `epochs=auto` did."""
+    if rates := search["rates"]:
+        yield (
+            "lr=auto gave each setting its own grid, of rates in steps of about 3 around the default. A grid "
+            "was widened until the best rate and the fastest lay inside it or the score was flat, by at most "
+            f"{RATE_REACH}. The rates tried ran from {label(rates[0])} to {label(rates[-1])}."
+        )
+    for budget in search["budgets"]:
+        yield (
+            f"epochs=auto doubled the epochs on {label(budget['data'])} from {budget['first']:,} to "
+            f"{budget['epochs']:,}, for all its settings alike; the cap was {budget['cap']:,}."
+        )
+    if search["budgets"]:
+        yield (
+            "Doubling stops once every setting has left chance, none is still improving, and the last "
+            f"doubling gained none more than {100 * progress.DOUBLING_GAIN:g} point of accuracy or "
+            f"{progress.DOUBLING_RMSE_GAIN:.0%} of its RMSE."
+        )
+    if search["budgets"] and "scouts" in search:
+        yield "One seed of each setting was first taken on to the cap, to rule out a plateau."
+    yield (
+        f"The search took {count(search['rounds'], 'round')} and {count(search['runs'], 'run')}, and the "
+        "last round is reported. It read validation rows alone, of all seeds together, and added no seed."
+    )

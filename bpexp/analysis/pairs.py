@@ -132,9 +132,7 @@ def _in_score(arms: Sequence[TunedSetting], seeds: Sequence[int], measure: Measu
     scores = np.array([[arm.chosen[seed][measure] for arm in arms] for seed in seeds]).reshape(-1, len(arms))
     rises = (scores * (places / (places @ places))).sum(axis=1)
     by_seed = tuple(rises[np.isfinite(rises)].tolist())
-    task = arms[0].task
-    rows = measure.rows or "test"
-    estimate = paired(by_seed, task.overlap(rows), 1 / task.size(rows) if measure.percent else 0.0)
+    estimate = arms[0].task.estimate(by_seed, measure)
     return Difference(arms[-1], arms[0], measure, by_seed, estimate, _obstacle(arms, measure, len(by_seed)))
 
 
@@ -151,7 +149,7 @@ def _in_speed(
     """
     sides = (arm, reference)
     measure = Measure.speed(clock)
-    ticks = {side: side.steps if clock == "steps" else 1 for side in sides}
+    ticks = {side: side.ticks(clock) for side in sides}
     never = min(side.epochs * ticks[side] for side in sides) + 1
     times, earliest = {}, {}
     for side in sides:

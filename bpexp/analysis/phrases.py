@@ -8,8 +8,10 @@ from bpexp.analysis.measures import Measure
 from bpexp.analysis.runs import Value
 from bpexp.analysis.task import Task
 from bpexp.data.wording import printable
+from bpexp.limits import MAX_RUNGS
 
 MISSING = "–"
+RATE_REACH = f"a factor of {10 ** (MAX_RUNGS / 2):,.0f} from the default rate"  # of lr=auto
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from bpexp.analysis.runs import ScoredRun
 from bpexp.analysis.selected import Curve
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.task import Task
-
-if TYPE_CHECKING:
-    from bpexp.study.reader import StoredStudy
+from bpexp.study.reader import StoredStudy
 
 WINDOW = 0.2  # the closing share of the epochs, which is set against the same share before it
 GAIN = 0.05  # the share by which the validation loss or error falls between the two, if it falls fast
@@ -58,7 +56,7 @@ class Pace:
     median_epochs: float  # NaN where there is no level
 
 
-def measure_progress(study: "StoredStudy", settings: Sequence[TunedSetting]) -> dict[TunedSetting, Pace]:
+def measure_progress(study: StoredStudy, settings: Sequence[TunedSetting]) -> dict[TunedSetting, Pace]:
     scores: dict[str, Curve] = {}
     losses: dict[str, Curve] = {}
     for task in dict.fromkeys(setting.task for setting in settings):
@@ -69,10 +67,10 @@ def measure_progress(study: "StoredStudy", settings: Sequence[TunedSetting]) -> 
 
 
 def _progress(
-    study: "StoredStudy", setting: TunedSetting, scores: dict[str, Curve], losses: dict[str, Curve]
+    study: StoredStudy, setting: TunedSetting, scores: dict[str, Curve], losses: dict[str, Curve]
 ) -> Pace:
     """Speed is tuned for by itself: the rate that ends best is often needlessly slow, and by luck."""
-    times = {run: _arrival(run, scores[run.id], setting.task) for run in setting.runs if run.usable}
+    times = {run: _arrival(run, scores[run.id], setting.task) for run in setting.usable}
     fastest: dict[int, ScoredRun] = {}
     for run in sorted(times, key=lambda run: (run.seed, times[run].epoch, run.lr)):
         fastest.setdefault(run.seed, run)
@@ -104,13 +102,12 @@ def _arrival(run: ScoredRun, curve: Curve, task: Task) -> Arrival:
     )
 
 
-def _stage(study: "StoredStudy", setting: TunedSetting, improving: bool, losses: dict[str, Curve]) -> Stage:
+def _stage(study: StoredStudy, setting: TunedSetting, improving: bool, losses: dict[str, Curve]) -> Stage:
     if not setting.chosen:
         return Stage.NO_RESULT
     if setting.at_chance:
-        runs = [run for run in setting.runs if run.usable]
-        training = study.curves([run.id for run in runs], "train/loss")
-        fitted = {run.seed for run in runs if _fits(run, training[run.id][1], losses[run.id][1])}
+        training = study.curves([run.id for run in setting.usable], "train/loss")
+        fitted = {run.seed for run in setting.usable if _fits(run, training[run.id][1], losses[run.id][1])}
         return Stage.MEMORISED if 2 * len(fitted) > len(setting.chosen) else Stage.CHANCE
     return Stage.IMPROVING if improving else Stage.CONVERGED
 
@@ -135,8 +132,7 @@ def _improving(setting: TunedSetting, scores: dict[str, Curve], losses: dict[str
     before, after = np.mean([_closing_means(scores[run_id]) for run_id in ids], axis=0)
     # A fair share of the error that is left, or of the way come so far if that is less.
     enough = GAIN * min(1 - before if task.score.percent else before, abs(before - task.baseline("val")))
-    noise = 1 / task.size("val") if task.score.percent else 0
-    gained = task.score.sign * (after - before) > max(enough, noise)
+    gained = task.score.sign * (after - before) > max(enough, task.resolution(task.score.validation))
     short = task.score.sign * (after - task.level) < 0
     return fall > GAIN or sum([fall > SLOW_GAIN, gained, short]) >= 2
 

@@ -2,24 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bpexp.analysis.caveats import caveats
 from bpexp.analysis.commands import typed
-from bpexp.analysis.compare import CARE, Comparison, section_text
-from bpexp.analysis.export import fill, to_csv, to_latex
+from bpexp.analysis.compare import Comparison, fill, section_text
 from bpexp.analysis.figures import FIGURES, SUFFIXES, Image, render
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.methods import methods, scope
 from bpexp.analysis.phrases import Section, first_few
-from bpexp.analysis.plots.histories import Log
-from bpexp.analysis.tabulation import Cells, cells
+from bpexp.analysis.plots.curves import Log
+from bpexp.analysis.tables import Cells, cells, to_csv, to_latex
 from bpexp.analysis.verdict import answer
 from bpexp.errors import RunError
 from bpexp.study.files import replace_file
-
-if TYPE_CHECKING:
-    from bpexp.study.reader import StoredStudy
+from bpexp.study.reader import StoredStudy
 
 
 def write_report(comparison: Comparison, plots: Sequence[str] = (), log: Log = "") -> Path:
@@ -54,7 +50,7 @@ def write_report(comparison: Comparison, plots: Sequence[str] = (), log: Log = "
     return folder / "index.html"
 
 
-def _folder(study: "StoredStudy") -> Path:
+def _folder(study: StoredStudy) -> Path:
     """The report on a `bpexp train` never takes the place of a sweep's."""
     trains = {number for number, sweep in study.sweeps.items() if sweep.command.startswith("bpexp train")}
     if trains.issuperset(study.selected) and len(trains) < len(study.sweeps):
@@ -77,7 +73,7 @@ def _page(comparison: Comparison, table: Cells, method: list[Section], images: d
         scope=scope(study),
         commands=[typed(study.sweeps[number]) for number in study.selected],
         answer=answer(findings),
-        care=Section(CARE, caveats(findings)),
+        care=caveats(findings),
         table=table,
         images=images,
         methods=method,

@@ -1,12 +1,21 @@
-"""The rules by which a setting, a rate or a run is called best. They see validation rows alone."""
+"""The rules by which a setting, a rate or a run is called best. They see validation rows alone.
 
+The report, the board, `best`, `predict` and `export` all use them.
+"""
+
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from bpexp.analysis.runs import ScoredRun
+from bpexp.analysis.runs import ScoredRun, grouped
+from bpexp.analysis.statistics import ALPHA, holm, mean
+
+if TYPE_CHECKING:
+    from bpexp.analysis.setting import TunedSetting
 
 Setting = TypeVar("Setting", bound=Hashable)
 
@@ -49,7 +58,45 @@ def best_by_seed(runs: Iterable[ScoredRun]) -> dict[int, ScoredRun]:
 
 
 def by_seed(runs: Iterable[ScoredRun]) -> dict[int, list[ScoredRun]]:
-    groups: dict[int, list[ScoredRun]] = {}
-    for run in sorted(runs, key=lambda run: run.seed):
-        groups.setdefault(run.seed, []).append(run)
-    return groups
+    return grouped(sorted(runs, key=lambda run: run.seed), lambda run: run.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """A setting at its best rate."""
+
+    setting: "TunedSetting"
+    rate: float
+    runs: list[ScoredRun]  # one for each seed
+
+    @property
+    def score(self) -> float:
+        return mean([run.val for run in self.runs])
+
+
+def leaderboard(settings: Sequence["TunedSetting"]) -> list[Place]:
+    """Rank the settings that have a result, best first. Scores on different data sets can't be ranked."""
+    results = [result for setting in settings for result in setting.results]
+    if len({setting.task for setting, *_ in results}) > 1:
+        return []
+    return [Place(setting, rate, setting.at_rate(rate)) for setting, rate in rank_settings(results).items()]
+
+
+def rivals(places: Sequence[Place]) -> list[Place]:
+    """Return the places that can't be told from the first, by paired tests with Holm's adjustment."""
+    if not places:
+        return []
+    best, *others = places
+    adjusted = holm([_p_value(best, other) for other in others])
+    return [other for other, p in zip(others, adjusted, strict=True) if not p < ALPHA]
+
+
+def _p_value(best: Place, other: Place) -> float:
+    """Only a lower score tells a setting from the best, which may owe its place to having more seeds."""
+    task = best.setting.task
+    theirs = {run.seed: run.val for run in other.runs}
+    gaps = [task.score.sign * (run.val - theirs[run.seed]) for run in best.runs if run.seed in theirs]
+    estimate = task.estimate(gaps, task.score.validation)
+    if math.isnan(estimate.p):
+        return math.nan
+    return estimate.p if estimate.mean > 0 else 1.0

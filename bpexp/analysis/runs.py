@@ -1,43 +1,30 @@
 """The part of a run's row that the analysis uses, whether it classifies or regresses."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
 
 from bpexp.analysis.measures import Measure
 from bpexp.data.info import DatasetInfo
 
 Value = str | int | float | None
 Row = dict[str, Any]
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 
 
-@dataclass(frozen=True, eq=False)
 class ScoredRun:
-    id: str
-    status: str
-    flaw: str  # why its result can't be trusted, if a fault that was since fixed touched it
-    seed: int
-    lr: float
-    epochs: int
-    steps: int  # in each epoch
-    score: Measure  # test accuracy, or test RMSE
-    val: float  # the score on the validation rows
-    row: Row
-
-    @classmethod
-    def from_row(cls, row: Row, info: DatasetInfo) -> Self:
-        return cls(
-            id=row["id"],
-            status=row["status"],
-            flaw=str(value_of(row.get("flaw")) or ""),
-            seed=int(row["seed"]),
-            lr=float(row["lr"]),
-            epochs=int(row["epochs"]),
-            steps=_steps(row, info.sizes[0]),
-            score=Measure(info.score, "test"),
-            val=row.get(f"val_{info.score}", math.nan),
-            row=row,
-        )
+    def __init__(self, row: Row, info: DatasetInfo) -> None:
+        self.row = row
+        self.id: str = row["id"]
+        self.status: str = row["status"]
+        self.flaw = str(value_of(row.get("flaw")) or "")  # why its result can't be trusted, if it can't
+        self.seed = int(row["seed"])
+        self.lr = float(row["lr"])
+        self.epochs = int(row["epochs"])
+        self.steps = _steps(row, info.sizes[0])  # in each epoch
+        self.score = Measure(info.score, "test")  # test accuracy, or test RMSE
+        self.val = self[self.score.validation]
 
     def __getitem__(self, measure: Measure) -> float:
         return self.row.get(measure.column, math.nan)
@@ -61,6 +48,14 @@ def value_of(cell: Any) -> Value:
     if math.isnan(cell):
         return None
     return int(cell) if cell.is_integer() else cell
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Sort items into groups by a key. The groups, and the items in each, stay in the order they came."""
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def _steps(row: Row, rows: int) -> int:

@@ -2,26 +2,22 @@
 
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bpexp.analysis.measures import Measure
-from bpexp.analysis.runs import Row, ScoredRun
+from bpexp.analysis.runs import Row, ScoredRun, grouped
 from bpexp.analysis.task import Task
 from bpexp.config.quoting import command_line
 from bpexp.errors import InputError, unknown
+from bpexp.study.reader import StoredStudy
 from bpexp.training.log_config import BUILT_IN
-
-if TYPE_CHECKING:
-    from bpexp.study.reader import StoredStudy
 
 Curve = tuple[np.ndarray, np.ndarray]  # epochs, values
 
 
-def read_rows(study: "StoredStudy") -> list[Row]:
+def read_rows(study: StoredStudy) -> list[Row]:
     """Return the rows in the order in which the sweep named them. A run has one for each arm it serves."""
     frame = study.latest_runs
     if frame.empty:
@@ -35,7 +31,7 @@ def read_rows(study: "StoredStudy") -> list[Row]:
     return sorted(rows, key=lambda row: places[row["id"]])
 
 
-def rows_by_id(study: "StoredStudy", run_ids: Iterable[str]) -> list[Row]:
+def rows_by_id(study: StoredStudy, run_ids: Iterable[str]) -> list[Row]:
     """Return the rows of some finished runs. This is much quicker than building the study's table."""
     rows = []
     for run_id in run_ids:
@@ -45,19 +41,19 @@ def rows_by_id(study: "StoredStudy", run_ids: Iterable[str]) -> list[Row]:
     return rows
 
 
-def read_tasks(study: "StoredStudy", rows: Sequence[Row]) -> dict[str, Task]:
+def read_tasks(study: StoredStudy, rows: Sequence[Row]) -> dict[str, Task]:
     """Return each data set with its runs, by the data's fingerprint."""
-    by_data: dict[str, dict[str, Row]] = defaultdict(dict)
+    distinct: dict[str, Row] = {}
     for row in rows:
-        by_data[row["data_id"]].setdefault(row["id"], row)
+        distinct.setdefault(row["id"], row)
     tasks = {}
-    for data_id, group in by_data.items():
-        info = study.info(next(iter(group)))
-        tasks[data_id] = Task(info, [ScoredRun.from_row(row, info) for row in group.values()])
+    for data_id, group in grouped(distinct.values(), lambda row: row["data_id"]).items():
+        info = study.info(group[0]["id"])
+        tasks[data_id] = Task(info, [ScoredRun(row, info) for row in group])
     return tasks
 
 
-def scalar_curves(study: "StoredStudy", run_ids: Sequence[str], tag: str) -> dict[str, Curve]:
+def scalar_curves(study: StoredStudy, run_ids: Sequence[str], tag: str) -> dict[str, Curve]:
     """Return the curves of those runs that have a point on it. A histogram or a tensor is no such curve."""
     curves = study.curves(run_ids, tag) if tag in study.tags else {}
     return {run_id: curve for run_id, curve in curves.items() if curve[1].ndim == 1 and len(curve[1])}
@@ -75,7 +71,7 @@ def not_measured(name: str) -> InputError:
     return InputError(f'the runs were trained without {name}.\nRepeat the sweep with "metrics=[{name}]".')
 
 
-def add_metric(study: "StoredStudy", rows: Sequence[Row], name: str) -> Measure:
+def add_metric(study: StoredStudy, rows: Sequence[Row], name: str) -> Measure:
     """Return the measure that `name` stands for. One with a curve and no column is entered in the rows."""
     filled = study.latest_runs.dropna(axis="columns", how="all")
     columns = [column for column in filled if Measure.of(column).rows]
@@ -96,7 +92,7 @@ def add_metric(study: "StoredStudy", rows: Sequence[Row], name: str) -> Measure:
     return measure
 
 
-def _no_such_metric(study: "StoredStudy", ids: Sequence[str], name: str, columns: list[str]) -> InputError:
+def _no_such_metric(study: StoredStudy, ids: Sequence[str], name: str, columns: list[str]) -> InputError:
     tags = [tag for tag in study.tags if scalar_curves(study, ids, tag)]
     metric = Measure.of(name).name.partition("/")[0]
     if metric in BUILT_IN and not family(metric, tags):

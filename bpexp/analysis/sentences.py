@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from bpexp.analysis.findings import Findings
+from bpexp.analysis.measures import Clock
 from bpexp.analysis.pairs import Difference, Outcome
 from bpexp.analysis.phrases import arm_name, decimals, describe, label, listed, score, significant
 from bpexp.analysis.progress import Stage
+from bpexp.analysis.runs import grouped
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.statistics import ALPHA, MOST_SEEDS, Estimate, turning_points
 from bpexp.data.wording import count
@@ -34,9 +36,9 @@ _TRENDS = {
 def on_pairs(findings: Findings, pairs: Group) -> Iterator[str]:
     """Say what the pairs of one measure show: the winners first, and then each other outcome once."""
     yield from on_winners(findings, pairs, SENTENCES)
-    one_pair = len({pair_name(pair) for pair in pairs}) == 1
+    one_pair = is_one_pair(pairs)
     others = [pair for pair in pairs if pair.outcome is not Outcome.DETECTED]
-    groups = _grouped(others, lambda pair: pair.outcome)
+    groups = grouped(others, lambda pair: pair.outcome).values()
     told = [group for group in groups if group[0].outcome in (Outcome.UNSETTLED, Outcome.UNDETECTED)]
     told.sort(key=lambda group: group[0].outcome is Outcome.UNDETECTED)
     untested = [group for group in groups if group not in told]
@@ -53,11 +55,11 @@ def on_pairs(findings: Findings, pairs: Group) -> Iterator[str]:
 
 def on_winners(findings: Findings, pairs: Group, most: int) -> Iterator[str]:
     """An arm that beats the same others in the same contexts gets one sentence for all of that."""
-    one_pair = len({pair_name(pair) for pair in pairs}) == 1
+    one_pair = is_one_pair(pairs)
     wins = [pair for pair in pairs if pair.outcome is Outcome.DETECTED]
     wins.sort(key=lambda pair: -pair.size)
     claims: dict[Hashable, list[Difference]] = defaultdict(list)
-    for group in _grouped(wins, lambda pair: tuple(map(_name, pair.ranked))):
+    for group in grouped(wins, lambda pair: tuple(map(_name, pair.ranked))).values():
         contexts = frozenset(describe(pair.arm.context) for pair in group)
         claims[_name(group[0].ranked[0]), contexts] += group
     groups = sorted(claims.values(), key=len, reverse=True)
@@ -72,7 +74,7 @@ def on_winners(findings: Findings, pairs: Group, most: int) -> Iterator[str]:
 def on_trends(findings: Findings, trends: Group) -> Iterator[str]:
     """Give the means at the ends and at any turn, and then what a line through them shows."""
     trends = sorted((trend for trend in trends if trend.outcome in _TRENDS), key=lambda trend: -trend.size)
-    groups = _grouped(trends, _trend_words)
+    groups = list(grouped(trends, _trend_words).values())
     for group in groups[:SENTENCES]:
         trend = group[0]
         scope = _contexts(findings, group)
@@ -96,6 +98,11 @@ def on_trends(findings: Findings, trends: Group) -> Iterator[str]:
 
 def pair_name(pair: Difference) -> str:
     return f"{_name(pair.arm)} against {_name(pair.reference)}"
+
+
+def is_one_pair(pairs: Group) -> bool:
+    """Tell whether all are of the same two arms. A title then names them, and the sentences need not."""
+    return len(set(map(pair_name, pairs))) == 1
 
 
 def _trend_words(trend: Difference) -> str:
@@ -225,12 +232,12 @@ def _when(findings: Findings, group: Group) -> str:
 
 def _other_unit(findings: Findings, pair: Difference) -> list[str]:
     """Where an epoch has more steps in one arm, the two units tell different stories."""
-    if not pair.measure.clock or pair.arm.steps == pair.reference.steps:
+    if not pair.measure.clock or pair.arm.ticks("steps") == pair.reference.ticks("steps"):
         return []
-    unit = "steps" if pair.measure.clock == "epochs" else "epochs"
+    unit: Clock = "steps" if pair.measure.clock == "epochs" else "epochs"
     times = []
     for arm in pair.ranked:
-        ticks = arm.steps if unit == "steps" else 1
+        ticks = arm.ticks(unit)
         epochs = findings.progress[arm].median_epochs
         times.append(f"over {arm.epochs * ticks:,}" if math.isinf(epochs) else f"{epochs * ticks:,.10g}")
     return [f"in {unit} it takes {times[0]} against {times[1]}"]
@@ -261,9 +268,8 @@ def _contexts(findings: Findings, group: Group) -> str:
     # They may be all the contexts in which one key has certain values.
     for key in grid.context:
         values = dict.fromkeys(context[key] for context in contexts)
-        if len(values) <= 6 and sum(arms[0].context[key] in values for arms in grid.contexts) == len(
-            contexts
-        ):
+        matching = sum(arms[0].context[key] in values for arms in grid.contexts)
+        if len(values) <= 6 and matching == len(contexts):
             return f"{key}={','.join(map(label, values))}"
     return f"{len(contexts):,} of {len(grid.contexts):,} settings"
 
@@ -323,10 +329,3 @@ def _name(setting: TunedSetting) -> str:
 def _sentence(scope: str, claim: str, provisos: Sequence[str], end: str = ".") -> str:
     text = "; ".join([claim, *provisos]) + end
     return f"{scope}: {text}" if scope else text
-
-
-def _grouped(pairs: Group, key: Callable[[Difference], Hashable]) -> list[list[Difference]]:
-    groups = defaultdict(list)
-    for pair in pairs:
-        groups[key(pair)].append(pair)
-    return list(groups.values())

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from bpexp.analysis.measures import Measure
+from bpexp.analysis.measures import Clock, Measure
 from bpexp.analysis.ranking import best_by_seed, by_seed, rank_settings
 from bpexp.analysis.runs import ScoredRun, Value
 from bpexp.analysis.task import Task
@@ -28,6 +28,10 @@ class TunedSetting:
         return self.context | self.arm
 
     @cached_property
+    def usable(self) -> list[ScoredRun]:
+        return [run for run in self.runs if run.usable]
+
+    @cached_property
     def by_seed(self) -> dict[int, list[ScoredRun]]:
         return by_seed(self.runs)
 
@@ -40,16 +44,15 @@ class TunedSetting:
         return [run[measure] for run in self.chosen.values() if not math.isnan(run[measure])]
 
     def at_rate(self, rate: float) -> list[ScoredRun]:
-        return [run for run in self.runs if run.usable and run.lr == rate]
+        return [run for run in self.usable if run.lr == rate]
 
     @cached_property
     def epochs(self) -> int:
         return min(run.epochs for run in self.runs)
 
-    @property
-    def steps(self) -> int:
-        """The steps in each epoch."""
-        return self.runs[0].steps
+    def ticks(self, clock: Clock) -> int:
+        """Return the length of an epoch on that clock."""
+        return self.runs[0].steps if clock == "steps" else 1
 
     @cached_property
     def lost_seeds(self) -> list[int]:
@@ -81,8 +84,7 @@ class TunedSetting:
     @property
     def results(self) -> list[tuple["TunedSetting", float, float, float]]:
         """The usable runs, as `rank_settings` takes them."""
-        usable = [run for run in self.runs if run.usable]
-        return [(self, run.lr, run.score.sign * run.val, run.row["val_loss"]) for run in usable]
+        return [(self, run.lr, run.score.sign * run.val, run.row["val_loss"]) for run in self.usable]
 
     @cached_property
     def rate(self) -> float:

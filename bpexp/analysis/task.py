@@ -9,7 +9,7 @@ from functools import cached_property
 from bpexp.analysis.measures import Measure
 from bpexp.analysis.ranking import best_by_seed
 from bpexp.analysis.runs import ScoredRun
-from bpexp.analysis.statistics import mean
+from bpexp.analysis.statistics import Estimate, mean, paired
 from bpexp.data.info import PARTS, DatasetInfo
 
 LEVEL = 0.9  # speed is the time taken to go this share of the way from the baseline to the best score
@@ -60,6 +60,14 @@ class Task:
         if self.info.folds or self.info.is_drawn(held_out):
             return self.size(held_out) / self.size("train")
         return 0.0
+
+    def resolution(self, measure: Measure) -> float:
+        """Return a measure's smallest step: one row of an accuracy, and zero for any other."""
+        return 1 / self.size(measure.rows or "test") if measure.percent else 0.0
+
+    def estimate(self, gaps: Sequence[float], measure: Measure) -> Estimate:
+        """Estimate the mean gap on a measure, from one gap for each seed."""
+        return paired(gaps, self.overlap(measure.rows or "test"), self.resolution(measure))
 
     def at_chance(self, runs: Collection[ScoredRun], rows: str) -> bool:
         """Tell whether these runs, on average, do no better on those rows than ignoring the inputs."""

@@ -1,6 +1,5 @@
 """The answer in plain words."""
 
-from collections import defaultdict
 from pathlib import Path
 
 from bpexp.analysis import sentences
@@ -8,11 +7,11 @@ from bpexp.analysis.commands import train_alone
 from bpexp.analysis.courses import courses
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.grid import Grid
-from bpexp.analysis.leaderboard import Place
 from bpexp.analysis.measures import BALANCED, ROWS, Measure
 from bpexp.analysis.pairs import Difference, Outcome
 from bpexp.analysis.phrases import Section, arm_name, describe, first_few, label, listed, score
-from bpexp.analysis.ranking import best_run
+from bpexp.analysis.ranking import Place, best_run
+from bpexp.analysis.runs import grouped
 from bpexp.analysis.statistics import mean
 from bpexp.data.wording import count
 
@@ -64,9 +63,7 @@ def _means(grid: Grid, measure: Measure) -> Section:
 
 def _comparisons(findings: Findings) -> list[Section]:
     """Give a section to each measure. Unless the experiment orders them, those with a winner come first."""
-    by_measure = defaultdict(list)
-    for difference in findings.differences:
-        by_measure[difference.measure].append(difference)
+    by_measure = grouped(findings.differences, lambda difference: difference.measure)
     if not by_measure:
         return [_no_comparison(findings.grid)]
 
@@ -75,14 +72,14 @@ def _comparisons(findings: Findings) -> list[Section]:
         return undecided and not findings.grid.metric, bool(measure.clock)
 
     measures = list(findings.grid.answering.values()) or sorted(by_measure, key=standing)
-    return [_comparison(findings, measure, by_measure[measure]) for measure in measures]
+    return [_comparison(findings, measure, by_measure.get(measure, [])) for measure in measures]
 
 
 def _comparison(findings: Findings, measure: Measure, differences: list[Difference]) -> Section:
     trends = [difference for difference in differences if difference.trend]
     pairs = [difference for difference in differences if not difference.trend]
     subject = f"by {findings.grid.key}"
-    if len({sentences.pair_name(pair) for pair in pairs}) == 1:
+    if sentences.is_one_pair(pairs):
         subject = sentences.pair_name(pairs[0])
     elif len({arm_name(pair.reference.arm) for pair in pairs}) == 1:
         subject += f", each against {arm_name(pairs[0].reference.arm)}"

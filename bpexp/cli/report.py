@@ -10,7 +10,7 @@ from bpexp.errors import InputError
 
 if TYPE_CHECKING:
     from bpexp.analysis.compare import Comparison
-    from bpexp.analysis.plots.histories import Log
+    from bpexp.analysis.plots.curves import Log
 
 
 def main(argv: list[str]) -> int:

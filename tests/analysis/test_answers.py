@@ -8,7 +8,7 @@ import pytest
 from bpexp.analysis.compare import compare
 from bpexp.analysis.ranking import rank_settings
 from bpexp.analysis.statistics import turning_points
-from bpexp.analysis.tabulation import cells
+from bpexp.analysis.tables import cells
 
 LOSSES = ["squared_error", "cross_entropy"]
 SEEDS = range(10)

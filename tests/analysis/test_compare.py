@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from bpexp.analysis.compare import compare
-from bpexp.analysis.tabulation import cells
+from bpexp.analysis.tables import cells
 from bpexp.errors import InputError
 
 LOSSES = ["squared_error", "cross_entropy"]

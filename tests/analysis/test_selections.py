@@ -11,8 +11,7 @@ import pytest
 
 import bpexp
 from bpexp.analysis import publishing
-from bpexp.analysis.export import to_latex
-from bpexp.analysis.tabulation import Cells
+from bpexp.analysis.tables import Cells, to_latex
 from bpexp.cli.main import main
 
 ROWS = np.random.default_rng(0).uniform(0, 7, size=(20, 4))

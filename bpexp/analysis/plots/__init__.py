@@ -1,1 +1,1 @@
-"""The drawing of each figure. `figures.py` names them."""
+"""The drawings: scores, curves and boundaries. They share canvas, scales and style."""

@@ -3,14 +3,13 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from numpy.typing import ArrayLike
 
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.grid import Grid
@@ -124,22 +123,6 @@ def shown_arms(grid: Grid) -> list[dict[str, Value]]:
 def arm_keys(grid: Grid) -> list[Line2D]:
     arms = enumerate(shown_arms(grid))
     return [Line2D([], [], label=shortened(arm_name(arm)), **arm_look(index)) for index, arm in arms if arm]
-
-
-def grey_key(name: str, linestyle: Literal["-", "--", ":"]) -> Line2D:
-    return Line2D([], [], color=FAINT, linestyle=linestyle, linewidth=1, label=name)
-
-
-def band(axes: Axes, x: ArrayLike, seeds: np.ndarray | list[Any], look: dict[str, Any]) -> None:
-    """Draw the median and the middle half of the seeds' values, which come as a row for each x."""
-    quartiles = [0.25, 0.5, 0.75]
-    with np.errstate(invalid="ignore"):  # an infinite value leaves a gap
-        if isinstance(seeds, np.ndarray):
-            low, median, high = np.quantile(seeds, quartiles, axis=1)
-        else:  # the rows may differ in length
-            low, median, high = np.transpose([np.quantile(row, quartiles) for row in seeds])
-    axes.fill_between(x, low, high, color=look["color"], alpha=0.18, linewidth=0)
-    axes.plot(x, median, **look)
 
 
 def shortened(text: str, letters: int = 40) -> str:

@@ -15,7 +15,7 @@ from bpexp.analysis.pairs import Difference, Outcome
 from bpexp.analysis.phrases import arm_name, describe, label
 from bpexp.analysis.plots import canvas, scales
 from bpexp.analysis.plots.style import FAINT, INK, MARKERS, arm_look, colour
-from bpexp.analysis.runs import Value
+from bpexp.analysis.runs import Value, grouped
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.statistics import mean
 
@@ -79,7 +79,7 @@ def speed(findings: Findings) -> Figure:
         times, medians = {}, {}
         for setting in settings:
             pace = findings.progress[setting]
-            ticks = setting.steps if findings.clock == "steps" else 1
+            ticks = setting.ticks(findings.clock)
             times[setting] = [arrival.epoch * ticks for arrival in pace.arrivals.values()]
             medians[setting] = pace.median_epochs * ticks
         _series(axes, layout, times, medians)
@@ -92,11 +92,8 @@ def speed(findings: Findings) -> Figure:
 
 def _panels(findings: Findings, layout: _Layout, heights: list[float]) -> tuple[Figure, list[Panel]]:
     grid = findings.grid
-    groups = defaultdict(list)
-    for setting in grid.settings:
-        if setting.arm in layout.arms or not layout.lanes:
-            groups[layout.title(setting)].append(setting)
-    shown = canvas.choose(findings, list(groups.values()))
+    coloured = [setting for setting in grid.settings if setting.arm in layout.arms or not layout.lanes]
+    shown = canvas.choose(findings, list(grouped(coloured, layout.title).values()))
     figure, stacks = canvas.panels(
         titles=[layout.title(settings[0]) for settings in shown],
         legend=canvas.arm_keys(grid) if layout.lanes else [],

@@ -1,4 +1,4 @@
-"""Stored curves over training: one tag with a line per arm, or a family of tags with a panel per setting."""
+"""Figures that draw the seeds as a median line in a band: over training, by rate, and by layer."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from bpexp.analysis.courses import stability_edge
 from bpexp.analysis.findings import Findings
@@ -33,10 +34,10 @@ def learning_curves(findings: Findings, log: Log = "") -> Figure:
 
 
 def gradient_history(findings: Findings, log: Log = "") -> Figure:
-    return draw(findings, "gradient_norm", "xy" if "x" in log else "y")
+    return history(findings, "gradient_norm", "xy" if "x" in log else "y")
 
 
-def draw(findings: Findings, name: str, log: Log = "") -> Figure:
+def history(findings: Findings, name: str, log: Log = "") -> Figure:
     tags = findings.tags(name)
     return _by_arm(findings, tags[0], log) if len(tags) == 1 else _by_tag(findings, name, tags, log)
 
@@ -48,9 +49,9 @@ def _by_arm(findings: Findings, tag: str | None, log: Log) -> Figure:
     edges = {}
     if tag and Measure.of(tag).name == "sharpness":
         edges = {setting: edge for setting in grid.settings if (edge := stability_edge(setting))}
-    keys = [canvas.grey_key("common level", "--")] if raced else []
+    keys = [_grey_key("common level", "--")] if raced else []
     if edges:
-        keys.append(canvas.grey_key("2/η", ":"))
+        keys.append(_grey_key("2/η", ":"))
 
     figure, panels = canvas.by_context(findings, keys)
     drawn = []
@@ -116,8 +117,8 @@ def _curve(
         spaced = np.geomspace if "x" in log else np.linspace
         places = places[np.unique(spaced(1, len(places), POINTS).round().astype(int)) - 1]
     if len(places):
-        time = epochs[places] * (setting.steps if findings.clock == "steps" else 1)
-        canvas.band(axes, time, scale * values[places], look | ({"marker": "o"} if len(places) == 1 else {}))
+        time = epochs[places] * setting.ticks(findings.clock)
+        _band(axes, time, scale * values[places], look | ({"marker": "o"} if len(places) == 1 else {}))
 
 
 def _finish(axes: Axes, findings: Findings, measure: Measure, task: Task, log: Log) -> None:
@@ -130,3 +131,76 @@ def _finish(axes: Axes, findings: Findings, measure: Measure, task: Task, log: L
         scales.logarithmic(axes, name)
     if "y" not in log:
         scales.bound(axes, measure, task)
+
+
+def rate_sensitivity(findings: Findings) -> Figure:
+    grid = findings.grid
+    rates = [rate for rate in grid.rates if rate > 0]
+    cross = Line2D([], [], linestyle="", marker="x", color=FAINT, label="diverged")
+    diverged = any(run.status == "diverged" for run in grid.runs)
+    figure, panels = canvas.by_context(findings, [cross] if diverged else [])
+    metric = grid.metric and grid.metric.validation
+    if metric and not any(setting.scores(metric) for setting in grid.settings):
+        metric = None
+    for (axes,), arms in panels:
+        task = next(iter(arms.values())).task
+        measure = metric or task.score.validation
+        for index, setting in arms.items():
+            _by_rate(axes, setting, measure, index)
+        if measure.name == "rmse":
+            scales.draw_baseline(axes, task, "val")
+        axes.update_datalim([(rates[0] / 1.3, 0), (rates[-1] * 1.3, 0)], updatey=False)
+        scales.logarithmic(axes, "x")
+        axes.set_xlabel("learning rate")
+        if rates[-1] < 30 * rates[0]:  # too narrow a range for powers of ten
+            ticks = canvas.spread(rates, 4)
+            axes.set_xticks(ticks, [f"{rate:.2g}" for rate in ticks])
+    for (axes,), arms in panels:
+        task = next(iter(arms.values())).task
+        scales.bound(axes, metric or task.score, task)
+    return figure
+
+
+def _by_rate(axes: Axes, setting: TunedSetting, measure: Measure, index: int) -> None:
+    scale = scales.name_axis(axes, measure, setting.task)
+    if rates := [rate for rate in setting.rates if rate > 0 and setting.at_rate(rate)]:
+        scores = [[scale * run[measure] for run in setting.at_rate(rate)] for rate in rates]
+        _band(axes, rates, scores, arm_look(index))
+    if diverged := sorted({run.lr for run in setting.runs if run.status == "diverged"}):
+        inset = 0.04 + 0.05 * index
+        heights = [inset if measure.sign > 0 else 1 - inset] * len(diverged)  # at the worst end
+        axes.plot(diverged, heights, "x", color=colour(index), ms=5, transform=axes.get_xaxis_transform())
+
+
+def gradient_by_layer(findings: Findings) -> Figure:
+    figure, panels = canvas.by_context(findings, rows=2)
+    tags = findings.tags("gradient_norm")
+    for stack, arms in panels:
+        for index, setting in arms.items():
+            layers = [findings.curves(setting, tag)[1] for tag in tags]
+            for axes, when in zip(stack, (0, -1), strict=True):
+                if norms := [values[when] for values in layers if len(values)]:
+                    _band(axes, np.arange(1, len(norms) + 1), norms, arm_look(index))
+        for axes, moment in zip(stack, ("before training", "at the end"), strict=True):
+            axes.set_ylabel(f"‖∂C/∂W‖\n{moment}")
+            scales.whole_numbers(axes.xaxis, ticks=5)
+        stack[-1].set_xlabel("layer, from the input")
+    for axes in [axes for stack, _ in panels for axes in stack if axes.dataLim.y1 > 0]:
+        scales.logarithmic(axes, "y")
+    return figure
+
+
+def _grey_key(name: str, linestyle: Literal["-", "--", ":"]) -> Line2D:
+    return Line2D([], [], color=FAINT, linestyle=linestyle, linewidth=1, label=name)
+
+
+def _band(axes: Axes, x: ArrayLike, seeds: np.ndarray | list[Any], look: dict[str, Any]) -> None:
+    """Draw the median and the middle half of the seeds' values, which come as a row for each x."""
+    quartiles = [0.25, 0.5, 0.75]
+    with np.errstate(invalid="ignore"):  # an infinite value leaves a gap
+        if isinstance(seeds, np.ndarray):
+            low, median, high = np.quantile(seeds, quartiles, axis=1)
+        else:  # the rows may differ in length
+            low, median, high = np.transpose([np.quantile(row, quartiles) for row in seeds])
+    axes.fill_between(x, low, high, color=look["color"], alpha=0.18, linewidth=0)
+    axes.plot(x, median, **look)

@@ -1,27 +1,48 @@
-"""The results as DataFrames, and as the cells that the terminal, the page and LaTeX all show."""
+"""The results as DataFrames, and as the cells that the terminal, the page and LaTeX all show.
 
+The user's text stays text in a spreadsheet and in LaTeX.
+"""
+
+import io
 import math
+import textwrap
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from bpexp.analysis.findings import Findings
 from bpexp.analysis.measures import BALANCED, Measure
 from bpexp.analysis.pairs import Difference, Outcome
 from bpexp.analysis.phrases import MISSING, label, listed, score, significant
 from bpexp.analysis.progress import Stage
-from bpexp.analysis.searches import searches
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.statistics import deviation, mean
 from bpexp.data.info import DatasetInfo
+from bpexp.data.wording import count
+from bpexp.spreadsheet import as_text
 
 DIFFERENCE_COLUMNS = (
     *("measure", "arm", "reference", "seeds", "difference", "low", "high"),
     *("p", "p_holm", "outcome", "winner", "arm_missed", "reference_missed", "converged", "seeds_needed"),
 )
 MISHAPS = ("diverged", "failed", "flawed")
+WIDTH = 100  # of the terminal
+
+_LATEX = str.maketrans(
+    {letter: f"\\{letter}" for letter in "&%$#_{}"}
+    | {letter: f"{{{letter}}}" for letter in "[]*"}  # after \\ or a rule they would be read as arguments
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "–": "--"}
+)
+_ENGINE = (
+    "% Has letters that pdflatex lacks. Compile with xelatex and a font for them: for Chinese, Japanese\n"
+    r"% or Korean, \usepackage{xeCJK}; otherwise \usepackage{fontspec} and \setmainfont{NAME}."
+)
 
 
 @dataclass(frozen=True)
@@ -91,7 +112,7 @@ def _setting_row(findings: Findings, setting: TunedSetting) -> dict[str, Any]:
         "baseline": setting.task.baseline(),
         "level": setting.task.level,
         "epochs_to_level": pace.median_epochs,
-        "steps_to_level": pace.median_epochs * setting.steps,
+        "steps_to_level": pace.median_epochs * setting.ticks("steps"),
         "fastest_lr": pace.rate,
         "stage": pace.stage.value,
         "seeds": len(setting.chosen),
@@ -133,7 +154,7 @@ def _result_cells(findings: Findings, setting: TunedSetting) -> dict[str, str]:
     if _shows_majority(task.info):
         row["majority"] = score(task.baseline(), task)
     if not findings.grid.ranked:
-        ticks = setting.steps if findings.clock == "steps" else 1
+        ticks = setting.ticks(findings.clock)
         name = "steps to level" if findings.clock == "steps" else "to level"
         row[name] = _time(pace.median_epochs * ticks, setting.epochs * ticks)
     row["seeds"] = str(len(setting.chosen))
@@ -175,7 +196,7 @@ def _legend(findings: Findings) -> str:
         parts.append("≈ can't be told from the best.")
     if folds := [str(info.folds) for info in infos if info.folds]:
         parts.append(f"Each seed tests on one of {listed(folds)} folds, and all are pooled.")
-    budgets = [f"{budget['epochs']:,}" for search in searches(findings.study) for budget in search["budgets"]]
+    budgets = [f"{budget['epochs']:,}" for search in findings.searches for budget in search["budgets"]]
     if budgets:
         parts.append(f"epochs=auto came to {listed(budgets)} epochs.")
     if grid.rates:
@@ -199,3 +220,51 @@ def _level(findings: Findings) -> str:
     if others:
         level = "the data set's common validation level"
     return f"the median {findings.clock} to {level}{', at the fastest rate' if findings.grid.rates else ''}"
+
+
+def to_text(shown: Cells, most_rows: int) -> str:
+    table = Table(box=None, pad_edge=False, collapse_padding=False)
+    for index, name in enumerate(shown.header):
+        is_key = index < shown.keys
+        table.add_column(
+            Text(name), justify="left" if is_key else "right", no_wrap=not is_key, overflow="fold"
+        )
+    for row in shown.rows[:most_rows]:
+        table.add_row(*map(Text, row))
+    text = io.StringIO()
+    Console(file=text, width=WIDTH, color_system=None, force_jupyter=False, legacy_windows=False).print(table)
+    lines = [line.rstrip() for line in text.getvalue().splitlines()]
+    if len(shown.rows) > most_rows:
+        lines.append(f"... and {count(len(shown.rows) - most_rows, 'more row')}, in the report")
+    return "\n".join([*lines, textwrap.fill(shown.legend, WIDTH)])
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    guarded = frame.astype(object).map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+    return guarded.to_csv(index=False, lineterminator="\n")
+
+
+def to_latex(shown: Cells) -> str:
+    def line(row: list[str]) -> str:
+        return " & ".join(cell.translate(_LATEX) for cell in row) + r" \\"
+
+    columns = "l" * shown.keys + "r" * (len(shown.header) - shown.keys)
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        *([_ENGINE] if _needs_unicode(shown) else []),
+        f"% {shown.legend}",
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\toprule",
+        line(shown.header),
+        r"\midrule",
+        *map(line, shown.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _needs_unicode(shown: Cells) -> bool:
+    """pdflatex knows ASCII, and most of Latin-1's accented letters."""
+    letters = "".join(map("".join, [shown.header, *shown.rows])).translate(_LATEX)
+    return any(not letter.isascii() and (not "À" <= letter <= "ÿ" or letter in "ÐÞðþ") for letter in letters)
