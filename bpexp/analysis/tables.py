@@ -20,6 +20,7 @@ from bpexp.analysis.measures import BALANCED, Measure
 from bpexp.analysis.pairs import Difference, Outcome
 from bpexp.analysis.phrases import MISSING, label, listed, score, significant
 from bpexp.analysis.progress import Stage
+from bpexp.analysis.ranking import Place
 from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.statistics import deviation, mean
 from bpexp.data.info import DatasetInfo
@@ -81,7 +82,7 @@ def cells(findings: Findings) -> Cells:
     """A sweep that looks for the best setting is listed best first."""
     grid = findings.grid
     scores = {place.setting: score(place.score, place.setting.task) for place in findings.leaderboard}
-    for place in findings.rivals:
+    for place in _marked(findings):
         scores[place.setting] = f"≈ {scores[place.setting]}"
     rows = []
     for setting in findings.best_first if grid.ranked else grid.settings:
@@ -94,6 +95,11 @@ def cells(findings: Findings) -> Cells:
     frame = pd.DataFrame(rows).fillna(MISSING)
     header = sorted(frame, key=lambda name: (name == "stage", name in MISHAPS))  # only some rows have these
     return Cells(header, frame[header].to_numpy().tolist(), len(grid.keys), _legend(findings))
+
+
+def _marked(findings: Findings) -> list[Place]:
+    """List the rivals that get a ≈. On one seed that would be every setting, however bad."""
+    return findings.rivals if findings.rivals and len(findings.leaderboard[0].runs) > 1 else []
 
 
 def _measures(findings: Findings, setting: TunedSetting) -> list[Measure]:
@@ -192,7 +198,7 @@ def _legend(findings: Findings) -> str:
     parts = []
     if len({run.seed for run in grid.runs}) > 1:
         parts.append("± is the standard deviation over seeds.")
-    if grid.ranked and findings.rivals:
+    if grid.ranked and _marked(findings):
         parts.append("≈ can't be told from the best.")
     if folds := [str(info.folds) for info in infos if info.folds]:
         parts.append(f"Each seed tests on one of {listed(folds)} folds, and all are pooled.")

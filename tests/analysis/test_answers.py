@@ -86,6 +86,7 @@ def test_a_sweepers_trials_are_ranked_and_never_paired(dictated):
     assert len(comparison.table) == 4 and comparison.differences.empty
     (command,) = [line for line in comparison.verdict.splitlines() if line.startswith("bpexp")]
     assert command.startswith("bpexp train width=19 lr=0.0123456789012345 out=")
+    assert "One seed can't tell" in comparison.verdict and "≈" not in str(comparison)
 
 
 def test_the_truly_best_setting_is_seldom_ruled_out(dictated):
