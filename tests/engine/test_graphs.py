@@ -1,6 +1,7 @@
 """Both engines against eager torch, on random graphs of odd shapes."""
 
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -154,6 +155,8 @@ def test_larger_products_in_every_orientation(evaluate, instructions, height, de
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(("name", "elf_machine"), [("neon", 183), ("avx512", 62)])
 def test_code_compiles_for_other_processors(name, elf_machine, seed):
+    if name == "neon" and sys.platform == "win32":
+        pytest.skip("on Windows the native engine is for x86 alone")
     dtype = (torch.float32, torch.float64)[seed % 2]
     case = Case(seed, dtype)
     case.on(Stacked())
