@@ -1,5 +1,6 @@
 """Studies that released versions stored. Never regenerate one: a new format gets a folder of its own."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -17,6 +18,10 @@ FINISHED = "output=linear loss=squared_error lr=0.05,1e6 seed=0,1"
 INTERRUPTED = "optimizer=adam keep=best dropout=0.1 lr=0.01,0.03"
 SECOND = f"{COMMON} optimizer=adam norm=batch keep=best metrics=[ece] eval_every=2 diagnostics_every=0"
 ARMS = "arms={ce:{output:softmax},sq:{loss:squared_error,output:linear}} seed=0,1"
+THIRD = "dtype=float64 epochs=4 data.shape=[1,4] diagnostics_every=0"
+CNN = "model=cnn cnn.depth=1 cnn.channels=2 width=3 optimizer=adam seed=0,1"
+GATED = "plugins=[format_3_plugins.py] model=gated optimizer=averaged callback=slowing metrics=[gates]"
+ROWS = [[5.1, 3.5, 1.4, 0.2], [6.7, 3.0, 5.2, 2.3]]
 
 
 @pytest.fixture
@@ -81,4 +86,36 @@ def test_format_2_is_reused_resumed_and_trained_on(stored, sweep, starts, overri
     assert set(sorted(starts)[:1]) == begun
     columns = ["id", "kept_epoch", "val_loss", "test_loss", "test_ece"]
     fresh = sweep(f"{SECOND} {overrides}").latest_runs
+    pd.testing.assert_frame_equal(runs[columns], fresh[columns], rtol=0, atol=1e-9)
+
+
+def test_format_3_predicts_and_keeps_what_was_measured(stored):
+    study = bpexp.load(stored(3), plugins=[FIXTURES / "format_3_plugins.py"])
+    released = json.loads((FIXTURES / "format-3-outputs.json").read_text())
+    assert study.runs.id.tolist() == list(released)
+    for run, outputs in released.items():
+        assert study.outputs(run, ROWS).tolist() == [pytest.approx(row, abs=1e-12) for row in outputs]
+    gated = study.runs.query("model == 'gated'").iloc[0]
+    G = study.network(gated.id).params[1]["G"]
+    epochs, rows = study.curves(gated.id, "gate_rows")[gated.id]
+    assert list(epochs) == [0, 1, 2, 3, 4]
+    assert rows[-1].tolist() == pytest.approx(G.norm(dim=1).tolist())
+    assert gated.gate_norm == pytest.approx(G.norm().item())
+
+
+@pytest.mark.parametrize(
+    ("overrides", "begun"),
+    [
+        (CNN, set()),
+        (f"{CNN} epochs=9", {4}),
+        (f"{GATED} lr=0.1", {1}),
+        (f"{GATED} lr=0.3 seed=0,1 epochs=9", {4}),
+    ],
+)
+def test_format_3_is_reused_resumed_and_trained_on(stored, sweep, starts, monkeypatch, overrides, begun):
+    monkeypatch.chdir(FIXTURES)
+    runs = sweep(f"{THIRD} {overrides} out={stored(3)}").latest_runs
+    assert set(sorted(starts)[:1]) == begun
+    columns = ["id", "val_loss", "test_loss"]
+    fresh = sweep(f"{THIRD} {overrides}").latest_runs
     pd.testing.assert_frame_equal(runs[columns], fresh[columns], rtol=0, atol=1e-9)
