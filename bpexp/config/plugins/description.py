@@ -67,7 +67,7 @@ class _Walk:
         self._home = getattr(part, "__module__", None)
         if isinstance(part, MethodType):  # of its object, only what it names counts
             self._visit(part.__name__, part.__func__, 0)
-            names = {name for code in _nested(inspect.unwrap(part).__code__) for name in code.co_names}
+            names = _names_in(inspect.unwrap(part).__code__)
             for name in sorted(names & set(dir(part.__self__))):
                 self._visit(f"self.{name}", getattr(part.__self__, name, None), 0)
         else:
@@ -122,12 +122,12 @@ class _Walk:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the variable has no value yet
                 yield f"{name} in {path}", cell.cell_contents
+        for name in sorted(_names_in(function.__code__)):
+            if name in function.__globals__ and not name.startswith("__"):
+                yield f"{name} in {path}", function.__globals__[name]
+            elif is_users(sys.modules.get(name)):  # it is imported inside the function
+                yield name, sys.modules[name]
         for code in _nested(function.__code__):
-            for name in code.co_names:
-                if name in function.__globals__ and not name.startswith("__"):
-                    yield f"{name} in {path}", function.__globals__[name]
-                elif is_users(sys.modules.get(name)):  # it is imported inside the function
-                    yield name, sys.modules[name]
             for constant in code.co_consts:
                 if isinstance(constant, str) and constant.isidentifier() and constant in os.environ:
                     yield f"${constant}", os.environ[constant]
@@ -205,7 +205,7 @@ def _code_text(code: CodeType) -> str:
 @lru_cache(256)
 def _source_of(code: CodeType, source: str) -> str:
     """The file's `source` is only a part of the cache's key."""
-    return f"{inspect.getsource(code)} {sorted(code.co_names)}"
+    return f"{inspect.getsource(code)} {sorted(_names_in(code))}"
 
 
 @lru_cache(16)
@@ -214,6 +214,11 @@ def _compiled(source: str) -> frozenset[CodeType]:
         return frozenset(_nested(compile(source, "<plug-in>", "exec", dont_inherit=True)))
     except SyntaxError:
         return frozenset()
+
+
+def _names_in(code: CodeType) -> set[str]:
+    """Return the globals and attributes that the code names, whether or not Python inlines comprehensions."""
+    return {name for inner in _nested(code) for name in inner.co_names}
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
