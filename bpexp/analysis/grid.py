@@ -18,9 +18,9 @@ from bpexp.analysis.setting import TunedSetting
 from bpexp.analysis.task import Task
 from bpexp.config.keys import RunKeys
 from bpexp.config.sweep_record import Question, SweepRecord
-from bpexp.data.options import DataOptions
 from bpexp.errors import InputError, unknown
 from bpexp.study.reader import StoredStudy
+from bpexp.study.run_table import value_when_empty
 
 Combination = tuple[Value, ...]  # a value for each swept key
 
@@ -221,12 +221,8 @@ def may_be_null(key: str, row: Row) -> bool:
 
 
 def _cell(row: Row, key: str) -> Value:
-    """runs.csv leaves a data key empty where it has its default."""
     value = value_of(row.get(key))
-    if value is None and key.startswith("data."):
-        default = getattr(DataOptions, key.removeprefix("data."), None)
-        return default if isinstance(default, str | int | float) else None
-    return value
+    return value_when_empty(key) if value is None else value
 
 
 def _idle(combinations: Sequence[Combination], index: int) -> Iterable[Combination]:

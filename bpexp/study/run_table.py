@@ -10,11 +10,20 @@ from operator import attrgetter
 from typing import Any
 
 from bpexp.config.run_config import Run
+from bpexp.data.options import DataOptions
 from bpexp.spreadsheet import as_text
 from bpexp.study.index import Index, Sources
 from bpexp.training.records import COLUMNS
 
 Row = dict[str, Any]
+
+
+def value_when_empty(key: str) -> str | float | None:
+    """Return what an empty cell stands for: a data key is left empty where it has its default."""
+    if not key.startswith("data."):
+        return None
+    default = getattr(DataOptions, key.removeprefix("data."), None)
+    return default if isinstance(default, str | int | float) else None
 
 
 class RunTable:

@@ -8,7 +8,7 @@ from bpexp.config.run_config import Run
 from bpexp.config.sweep_record import SweepRecord, varying_keys
 from bpexp.errors import InputError, unknown
 from bpexp.study.names import telling_keys
-from bpexp.study.run_table import Row
+from bpexp.study.run_table import Row, value_when_empty
 
 
 def by_arm(sweep: SweepRecord, rows: Iterable[Row]) -> list[Row]:
@@ -109,6 +109,8 @@ def narrowed(sweep: SweepRecord, rows: Sequence[Row], where: Mapping[str, Any]) 
 def _matching(rows: Sequence[Row], key: str, wanted: Any) -> list[Row]:
     values = wanted if isinstance(wanted, list | tuple | set | range) else [wanted]
     plain_values = [_plain(value) for value in values]
+    if _plain(value_when_empty(key)) in plain_values:
+        plain_values.append(_plain(None))
     if matching := [row for row in rows if _plain(row.get(key)) in plain_values]:
         return matching
     found = list(dict.fromkeys("null" if row.get(key) is None else str(row[key]) for row in rows))

@@ -31,6 +31,13 @@ def test_all_sweeps_vary_what_tells_their_runs_apart(train):
     assert part.select(where={"beta1": None}).latest_runs.optimizer.tolist() == ["sgd"]
 
 
+@pytest.mark.parametrize("wanted", [False, "false", None])
+def test_a_data_key_is_found_at_its_default(train, wanted):
+    study = train("data.shuffle_features=false,true seed=0")
+    part = study.select(where={"data.shuffle_features": wanted})
+    assert part.latest_runs.id.tolist() == train("seed=0").latest_runs.id.tolist()
+
+
 @pytest.mark.parametrize(
     ("choice", "message"),
     [
