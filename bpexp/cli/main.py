@@ -53,12 +53,18 @@ def main(argv: list[str] | None = None) -> int:
 def _take_over_process() -> list[str]:
     """Set up a process that runs nothing but this command, and return its arguments."""
     gc.set_threshold(50_000)  # collecting garbage among torch's imports only takes time
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     if os.name != "nt":
         return sys.argv[1:]
     from bpexp.config.quoting import from_cmd_exe
 
     return from_cmd_exe(sys.argv[1:])
+
+
+def _skip_last_collection() -> None:
+    """Spare the exit a walk through all of torch's objects, unless Triton would report its own as leaked."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _terminate(number: int, frame: object) -> None:

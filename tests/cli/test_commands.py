@@ -263,3 +263,14 @@ def test_a_search_needs_the_whole_sweep_at_once(run, other):
     status, _, err = run("sweep", "epochs=auto", "depth=1,2", other)
     assert status == 2
     assert "epochs=auto needs the whole sweep at once" in err
+
+
+@pytest.mark.parametrize(("imported", "skipped"), [("json", True), ("triton", False)])
+def test_the_last_collection_is_skipped_unless_triton_would_report_leaks(tmp_path, imported, skipped):
+    (tmp_path / "triton.py").touch()
+    program = (
+        f"import atexit, gc, {imported}; from bpexp.cli.main import main;"
+        "atexit.register(lambda: print(gc.get_freeze_count() > 1000)); main()"
+    )
+    done = subprocess.run([sys.executable, "-c", program, "--help"], cwd=tmp_path, capture_output=True)
+    assert done.stdout.split()[-1].decode() == str(skipped)
