@@ -46,7 +46,7 @@ class Log:
 
     @cached_property
     def start_info(self) -> bytes:
-        """Its row of the HParams tab."""
+        """Return the run's row of the HParams tab."""
         return hparams.start_info(self.id, self.settings | {"seed": self.seed})
 
 
