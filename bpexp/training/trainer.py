@@ -99,7 +99,7 @@ class Trainer:
 
     def _train(self, seconds: float) -> None:
         """Take some whole epochs, or some steps of a long one."""
-        start = time.monotonic()
+        start = time.perf_counter()  # on Windows, monotonic() may not tick in so short a time
         steps = self.loop.batches.steps
         first = self.step
         chunk = self._begun or self._begin(self._next_epochs(seconds))
@@ -113,7 +113,7 @@ class Trainer:
             self._begun = None
         self._gpu_sync.wait()
         epochs_done = len(chunk.epochs) * (stop - first) / steps
-        self._seconds_an_epoch = (time.monotonic() - start) / epochs_done
+        self._seconds_an_epoch = (time.perf_counter() - start) / epochs_done
 
     def _next_epochs(self, seconds: float) -> int:
         """Choose as many epochs as can go to the engine in one call."""

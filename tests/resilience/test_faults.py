@@ -1,6 +1,7 @@
 """Runs that raise, disks that fail, damaged files and other people's files."""
 
 import errno
+import os
 import shutil
 from pathlib import Path
 
@@ -83,6 +84,8 @@ def test_a_write_that_the_system_cuts_short(folder, other, command):
 
 @pytest.mark.parametrize("out", ["file", "file/study", "x" * 300, "~no-such-user/study"])
 def test_an_unwritable_out(tmp_path, monkeypatch, out):
+    if out.startswith("~") and os.name == "nt":
+        pytest.skip("on Windows, Python makes up a home for any name")
     monkeypatch.chdir(tmp_path)
     Path("file").write_text("mine")
     with pytest.raises(bpexp.InputError, match="Choose another out"):
